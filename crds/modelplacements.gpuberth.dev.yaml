@@ -1,0 +1,356 @@
+# Generated from src/api by `npm run generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: modelplacements.gpuberth.dev
+spec:
+  group: gpuberth.dev
+  scope: Namespaced
+  names:
+    kind: ModelPlacement
+    plural: modelplacements
+    singular: modelplacement
+    shortNames:
+      - mp
+    categories:
+      - berth
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - name: Phase
+          type: string
+          jsonPath: .status.phase
+        - name: Ready
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].status
+        - name: Residency
+          type: string
+          jsonPath: .spec.residency
+        - name: Node
+          type: string
+          jsonPath: .status.homes[0].head
+        - name: Memory
+          type: string
+          jsonPath: .status.size
+        - name: Context
+          type: integer
+          jsonPath: .status.model.contextLength
+          priority: 1
+        - name: Quant
+          type: string
+          jsonPath: .status.model.quantization
+          priority: 1
+        - name: Source
+          type: string
+          jsonPath: .spec.source
+          priority: 1
+        - name: Age
+          type: date
+          jsonPath: .metadata.creationTimestamp
+        - name: Message
+          type: string
+          jsonPath: .status.conditions[?(@.type=="Ready")].message
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                source:
+                  type: string
+                  maxLength: 4096
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^(file:\/\/\/.+|https:\/\/[^\/@\s]+\/.+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/.+)?)$')
+                      message: must be hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or
+                        file:///PATH
+                  description: "The GGUF file: hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH, or file:///PATH inside a
+                    model folder."
+                sha256:
+                  type: string
+                  maxLength: 64
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^[0-9a-fA-F]{64}$')
+                      message: must be 64 hexadecimal digits
+                  description: The hash that a download must have. Hugging Face supplies its own.
+                tokenSecretRef:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      maxLength: 253
+                      x-kubernetes-validations:
+                        - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          message: "must be a Kubernetes name: lower-case letters, digits, - and ."
+                      description: A Secret in this namespace.
+                    key:
+                      default: token
+                      description: The key that holds the token.
+                      type: string
+                      minLength: 1
+                      maxLength: 253
+                  required:
+                    - name
+                  description: A bearer token for the source's host.
+                engine:
+                  type: string
+                  enum:
+                    - LlamaCpp
+                  description: The program that runs the model. By default it follows from the source.
+                aliases:
+                  maxItems: 32
+                  type: array
+                  items:
+                    type: string
+                    minLength: 1
+                    maxLength: 253
+                  description: Further names for the model field of a request, exactly as clients write them.
+                contextLength:
+                  type: integer
+                  minimum: 16
+                  maximum: 16777216
+                  description: Tokens that one request may use. By default 8192, or the trained length if less.
+                parallel:
+                  default: 4
+                  description: Requests at once, sharing that context. Those that would overfill it wait.
+                  type: integer
+                  minimum: 1
+                  maximum: 256
+                kvCache:
+                  default: f16
+                  description: The type of the KV cache.
+                  type: string
+                  enum:
+                    - f16
+                    - q8_0
+                    - q4_0
+                residency:
+                  default: OnDemand
+                  description: OnDemand loads on request, Pinned stays loaded, and Suspended is unloaded and refuses requests.
+                  type: string
+                  enum:
+                    - OnDemand
+                    - Pinned
+                    - Suspended
+                prewarm:
+                  default: Auto
+                  description: Whether to keep its files in RAM. Always is first in line for the node's budget.
+                  type: string
+                  enum:
+                    - Auto
+                    - Always
+                    - Never
+                idleTimeout:
+                  default: 30m
+                  description: How long it stays loaded with no request, such as 90s or 30m.
+                  type: string
+                  maxLength: 32
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')
+                      message: must be a duration such as 90s, 30m or 1h30m
+                priority:
+                  default: 0
+                  description: Higher is loaded sooner and evicted later.
+                  type: integer
+                  minimum: -1000000
+                  maximum: 1000000
+                replicas:
+                  default: 1
+                  description: The number of homes, each on another device.
+                  type: integer
+                  minimum: 1
+                  maximum: 1000
+                nodeSelector:
+                  type: object
+                  additionalProperties:
+                    type: string
+                  description: Labels that a GpuNode must have.
+              required:
+                - source
+              x-kubernetes-validations:
+                - rule: "!self.source.startsWith('file://') || !(has(self.sha256) || has(self.tokenSecretRef))"
+                  message: sha256 and tokenSecretRef apply to downloads, not to a file:// source
+              description: The model and how to run it.
+            status:
+              type: object
+              properties:
+                observedGeneration:
+                  type: integer
+                  description: The generation that this status describes.
+                phase:
+                  type: string
+                  enum:
+                    - Pending
+                    - Downloading
+                    - Cold
+                    - Warm
+                    - Loading
+                    - Resident
+                    - Suspended
+                    - Failed
+                  description: A summary for people, which may lag a swap by a second.
+                model:
+                  type: object
+                  properties:
+                    kind:
+                      type: string
+                      enum:
+                        - Chat
+                        - Embedding
+                        - Rerank
+                      description: What it answers.
+                    family:
+                      type: string
+                      description: Its architecture.
+                    quantization:
+                      type: string
+                      description: How most of its weights are stored.
+                    parameters:
+                      type: integer
+                      description: The number of weights.
+                    fileBytes:
+                      type: integer
+                      minimum: 0
+                      description: The size of its files.
+                    contextLength:
+                      type: integer
+                      description: Tokens that one request may use.
+                  required:
+                    - kind
+                    - family
+                    - quantization
+                    - parameters
+                    - fileBytes
+                    - contextLength
+                  description: What its header says.
+                memory:
+                  type: object
+                  properties:
+                    weightsBytes:
+                      type: integer
+                      minimum: 0
+                      description: The tensors.
+                    kvBytes:
+                      type: integer
+                      minimum: 0
+                      description: The KV cache.
+                    computeBytes:
+                      type: integer
+                      minimum: 0
+                      description: Working buffers, and the overhead of the engine and driver.
+                    totalBytes:
+                      type: integer
+                      minimum: 0
+                      description: Their sum.
+                  required:
+                    - weightsBytes
+                    - kvBytes
+                    - computeBytes
+                    - totalBytes
+                  description: The estimated memory of one home.
+                size:
+                  type: string
+                  description: memory.totalBytes, for people.
+                download:
+                  type: object
+                  properties:
+                    receivedBytes:
+                      type: integer
+                      minimum: 0
+                      description: Bytes so far.
+                    totalBytes:
+                      type: integer
+                      minimum: 0
+                      description: Bytes in all.
+                  required:
+                    - receivedBytes
+                    - totalBytes
+                  description: The progress of a download.
+                homes:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      head:
+                        type: string
+                        description: The node that takes the requests.
+                      shards:
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            node:
+                              type: string
+                              description: The GpuNode.
+                            device:
+                              type: string
+                              description: The id of a device of that node.
+                            layers:
+                              type: integer
+                              description: How many layers, the output layer included.
+                            bytes:
+                              type: integer
+                              minimum: 0
+                              description: The estimated memory that they take.
+                          required:
+                            - node
+                            - device
+                            - layers
+                            - bytes
+                        description: The parts of the model, in layer order.
+                    required:
+                      - head
+                      - shards
+                  description: Where it runs when loaded.
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        description: What the condition is about.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                        description: Whether it holds.
+                      reason:
+                        type: string
+                        description: The cause, as one word for programs.
+                      message:
+                        type: string
+                        description: The cause and its fix, for people.
+                      lastTransitionTime:
+                        type: string
+                        format: date-time
+                        description: When the status last changed.
+                      observedGeneration:
+                        type: integer
+                        description: The generation that this was decided for.
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                      - observedGeneration
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys:
+                    - type
+                  description: Ready is true when a request would be served, loaded or not.
+              required:
+                - observedGeneration
+                - phase
+                - homes
+                - conditions
+              description: What the operator observed.
+          required:
+            - spec
+          description: A model that Berth serves, loading it on request.

@@ -1,0 +1,55 @@
+import { z } from "zod";
+import { conditionsSchema } from "./conditions.ts";
+import { bytes, quantity } from "./fields.ts";
+import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
+
+export const nodeSpecSchema = z.object({
+  cordoned: z.boolean().default(false).describe("Moves models off this node and keeps new ones away."),
+  reserve: quantity.describe("Memory left free on each device. By default 512Mi on a GPU, and none on a CPU.").optional(),
+  prewarmBudget: quantity.describe("How much of the model files to read into RAM. By default half of it.").optional(),
+});
+
+const deviceSchema = z.object({
+  id: z.string().describe("The UUID of an NVIDIA GPU, the engine's name for another GPU, or cpu."),
+  name: z.string().describe("The product name."),
+  kind: z.enum(["Gpu", "Cpu"]).describe("A Cpu device is a quota of the node's RAM."),
+  totalBytes: bytes.describe("All of its memory."),
+  allocatableBytes: bytes.describe("Its memory less the reserve."),
+});
+
+export const nodeStatusSchema = z.object({
+  observedGeneration: z.int().describe("The generation that this status describes."),
+  endpoints: z
+    .object({
+      control: z.string().describe("host:port of the gRPC service."),
+      inference: z.string().describe("host:port for requests from the gateway."),
+    })
+    .describe("Where the agent listens, with mutual TLS.")
+    .optional(),
+  devices: z.array(deviceSchema).describe("What models can be placed on."),
+  engines: z
+    .array(z.object({ name: z.string().describe("The engine."), version: z.string().describe("Its build.") }))
+    .describe("The engines that the agent can run."),
+  summary: z
+    .object({
+      devices: z.string().describe("The devices' names."),
+      memory: z.string().describe("Their allocatable memory."),
+      resident: z.string().describe("The loaded models."),
+    })
+    .describe("The columns of kubectl get.")
+    .optional(),
+  conditions: conditionsSchema.describe("Ready is true while the agent answers and has a working device."),
+});
+
+export type NodeSpec = z.infer<typeof nodeSpecSchema>;
+export type NodeStatus = z.infer<typeof nodeStatusSchema>;
+export type NodeDevice = z.infer<typeof deviceSchema>;
+export type DeviceKind = NodeDevice["kind"];
+
+export interface GpuNode {
+  metadata: ObjectMeta;
+  spec: NodeSpec;
+  status?: NodeStatus;
+}
+
+export const GPU_NODES: Kind<GpuNode> = { apiVersion: API_VERSION, kind: "GpuNode", plural: "gpunodes" };

@@ -1,0 +1,138 @@
+import { z } from "zod";
+import { conditionsSchema } from "./conditions.ts";
+import { bytes, celRules, duration, objectName, patterned } from "./fields.ts";
+import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
+import { SOURCE, SOURCE_HINT } from "./source.ts";
+
+export const DEFAULT_CONTEXT_LENGTH = 8192;
+
+export const sourceSchema = patterned(SOURCE, SOURCE_HINT, 4096);
+export const contextLengthSchema = z.int().min(16).max(16_777_216);
+export const kvCacheSchema = z.enum(["f16", "q8_0", "q4_0"]);
+
+export const placementSpecSchema = z
+  .object({
+    source: sourceSchema.describe(
+      "The GGUF file: hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH, or file:///PATH inside a model folder.",
+    ),
+    sha256: patterned(/^[0-9a-fA-F]{64}$/, "64 hexadecimal digits", 64)
+      .describe("The hash that a download must have. Hugging Face supplies its own.")
+      .optional(),
+    tokenSecretRef: z
+      .object({
+        name: objectName.describe("A Secret in this namespace."),
+        key: z.string().min(1).max(253).default("token").describe("The key that holds the token."),
+      })
+      .describe("A bearer token for the source's host.")
+      .optional(),
+    engine: z.enum(["LlamaCpp"]).describe("The program that runs the model. By default it follows from the source.").optional(),
+    aliases: z
+      .array(z.string().min(1).max(253))
+      .max(32)
+      .describe("Further names for the model field of a request, exactly as clients write them.")
+      .optional(),
+    contextLength: contextLengthSchema
+      .describe(`Tokens that one request may use. By default ${DEFAULT_CONTEXT_LENGTH}, or the trained length if less.`)
+      .optional(),
+    parallel: z
+      .int()
+      .min(1)
+      .max(256)
+      .default(4)
+      .describe("Requests at once, sharing that context. Those that would overfill it wait."),
+    kvCache: kvCacheSchema.default("f16").describe("The type of the KV cache."),
+    residency: z
+      .enum(["OnDemand", "Pinned", "Suspended"])
+      .default("OnDemand")
+      .describe("OnDemand loads on request, Pinned stays loaded, and Suspended is unloaded and refuses requests."),
+    prewarm: z
+      .enum(["Auto", "Always", "Never"])
+      .default("Auto")
+      .describe("Whether to keep its files in RAM. Always is first in line for the node's budget."),
+    idleTimeout: duration.default("30m").describe("How long it stays loaded with no request, such as 90s or 30m."),
+    priority: z.int().min(-1_000_000).max(1_000_000).default(0).describe("Higher is loaded sooner and evicted later."),
+    replicas: z.int().min(1).max(1000).default(1).describe("The number of homes, each on another device."),
+    nodeSelector: z.record(z.string(), z.string()).describe("Labels that a GpuNode must have.").optional(),
+  })
+  .meta(
+    celRules({
+      rule: "!self.source.startsWith('file://') || !(has(self.sha256) || has(self.tokenSecretRef))",
+      message: "sha256 and tokenSecretRef apply to downloads, not to a file:// source",
+    }),
+  );
+
+export const memorySchema = z.object({
+  weightsBytes: bytes.describe("The tensors."),
+  kvBytes: bytes.describe("The KV cache."),
+  computeBytes: bytes.describe("Working buffers, and the overhead of the engine and driver."),
+  totalBytes: bytes.describe("Their sum."),
+});
+
+export const shardSchema = z.object({
+  node: z.string().describe("The GpuNode."),
+  device: z.string().describe("The id of a device of that node."),
+  layers: z.int().describe("How many layers, the output layer included."),
+  bytes: bytes.describe("The estimated memory that they take."),
+});
+
+export const homeSchema = z.object({
+  head: z.string().describe("The node that takes the requests."),
+  shards: z.array(shardSchema).describe("The parts of the model, in layer order."),
+});
+
+export const modelFactsSchema = z.object({
+  kind: z.enum(["Chat", "Embedding", "Rerank"]).describe("What it answers."),
+  family: z.string().describe("Its architecture."),
+  quantization: z.string().describe("How most of its weights are stored."),
+  parameters: z.int().describe("The number of weights."),
+  fileBytes: bytes.describe("The size of its files."),
+  contextLength: z.int().describe("Tokens that one request may use."),
+});
+
+export const phaseSchema = z.enum(["Pending", "Downloading", "Cold", "Warm", "Loading", "Resident", "Suspended", "Failed"]);
+
+export const placementStatusSchema = z.object({
+  observedGeneration: z.int().describe("The generation that this status describes."),
+  phase: phaseSchema.describe("A summary for people, which may lag a swap by a second."),
+  model: modelFactsSchema.describe("What its header says.").optional(),
+  memory: memorySchema.describe("The estimated memory of one home.").optional(),
+  size: z.string().describe("memory.totalBytes, for people.").optional(),
+  download: z
+    .object({ receivedBytes: bytes.describe("Bytes so far."), totalBytes: bytes.describe("Bytes in all.") })
+    .describe("The progress of a download.")
+    .optional(),
+  homes: z.array(homeSchema).describe("Where it runs when loaded."),
+  conditions: conditionsSchema.describe("Ready is true when a request would be served, loaded or not."),
+});
+
+export type PlacementSpec = z.infer<typeof placementSpecSchema>;
+export type PlacementStatus = z.infer<typeof placementStatusSchema>;
+export type KvCacheType = z.infer<typeof kvCacheSchema>;
+export type Memory = z.infer<typeof memorySchema>;
+export type Home = z.infer<typeof homeSchema>;
+export type ModelFacts = z.infer<typeof modelFactsSchema>;
+export type ModelKind = ModelFacts["kind"];
+export type Phase = z.infer<typeof phaseSchema>;
+
+export interface ModelPlacement {
+  metadata: ObjectMeta;
+  spec: PlacementSpec;
+  status?: PlacementStatus;
+}
+
+export const MODEL_PLACEMENTS: Kind<ModelPlacement> = {
+  apiVersion: API_VERSION,
+  kind: "ModelPlacement",
+  plural: "modelplacements",
+};
+
+export const homesOf = (placement: ModelPlacement): Home[] => placement.status?.homes ?? [];
+
+/** Names a home among those of its model: no two share their first device. */
+export const homeKey = ({ shards: [first] }: Home): string => `${first?.node ?? ""}/${first?.device ?? ""}`;
+
+/** The phase of a model with several homes: that of the one which would answer soonest. */
+export function bestPhase(phases: readonly Phase[]): Phase | undefined {
+  const soonestFirst: Phase[] = ["Resident", "Loading", "Warm", "Cold", "Downloading", "Pending", "Failed"];
+  return soonestFirst.find((phase) => phases.includes(phase));
+}

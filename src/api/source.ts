@@ -1,0 +1,33 @@
+export type Source =
+  | { scheme: "file"; path: string }
+  | { scheme: "https"; url: string }
+  | { scheme: "hf"; repo: string; file?: string; quantization?: string };
+
+export const SOURCE = /^(file:\/\/\/.+|https:\/\/[^\/@\s]+\/.+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/.+)?)$/;
+export const SOURCE_HINT =
+  "hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or file:///PATH";
+
+export function parseSource(source: string): Source {
+  if (!SOURCE.test(source)) throw new Error(`The source must be ${SOURCE_HINT}.`);
+  if (source.startsWith("https://")) return { scheme: "https", url: source };
+  if (source.startsWith("file://")) return { scheme: "file", path: decodePath(source.slice("file://".length)) };
+  const [, repo = "", quantization, file] = /^hf:\/\/([^/]+\/[^/:]+)(?::(.+)|\/(.+))?$/.exec(source) ?? [];
+  return { scheme: "hf", repo, quantization, file: file && decodePath(file) };
+}
+
+export const isLocal = (source: string): boolean => source.startsWith("file://");
+
+export const fileSource = (path: string): string => `file://${path.replaceAll("%", "%25")}`;
+
+/** A source as it may be shown: the query of a signed URL is a credential. */
+export const displaySource = (source: string): string =>
+  source.startsWith("https://") ? source.replace(/\?.*/, "") : source;
+
+/** People write paths both as they are and percent-encoded, so a `%` that starts no escape stands for itself. */
+function decodePath(path: string): string {
+  try {
+    return decodeURIComponent(path);
+  } catch {
+    return path;
+  }
+}

@@ -1,0 +1,125 @@
+import { groupBy, orderBy } from "../api/collections.ts";
+import type { ModelKind } from "../api/model-placement.ts";
+import { ModelProblem } from "../api/readiness.ts";
+import { sum } from "../api/units.ts";
+import type { Header, Tensor, Value } from "./header.ts";
+import { MIXED_FILE_TYPES } from "./types.ts";
+
+export interface Layer {
+  /** Elements that each token adds to the KV cache. */
+  kvElements: number;
+  /** The tokens that it attends to, if it has a sliding window. */
+  window?: number;
+  /** Elements of recurrent state for each slot. */
+  stateElements: number;
+}
+
+/** All that sizing and starting a model need from its headers. */
+export interface Shape {
+  kind: ModelKind;
+  family: string;
+  quantization: string;
+  parameters: number;
+  fileBytes: number;
+  weightsBytes: number;
+  /** Input embeddings that the output layer does not share. They stay in RAM even when the rest is on a GPU. */
+  hostOnlyBytes: number;
+  trainedContext: number;
+  layers: Layer[];
+  width: number;
+  feedForwardWidth: number;
+  vocabulary: number;
+  /** Vocabulary entries and merges, which the engine holds in its own tables. */
+  tokenizerEntries: number;
+  causal: boolean;
+  pooling: "none" | "last" | "other";
+}
+
+const MAX_LAYERS = 1024;
+const [POOL_LAST, POOL_RANK] = [3, 4];
+const ENCODERS = /bert|^t5encoder$|^gemma-embedding$/;
+
+/** Every nth layer attends to the whole context. llama.cpp has these in its code, not in the files. */
+const FULL_ATTENTION_EVERY = new Map([
+  ["gemma2", 2],
+  ["gpt-oss", 2],
+  ["cohere2", 4],
+  ["gemma3n", 5],
+  ["gemma3", 6],
+]);
+
+/** Describes a model from the headers of its parts, the first of which has the metadata. */
+export function describeModel(name: string, parts: readonly Header[]): Shape {
+  const metadata = parts[0]?.metadata ?? new Map<string, Value>();
+  const tensors = parts.flatMap((part) => part.tensors);
+  const architecture = metadata.get("general.architecture");
+  const family = typeof architecture === "string" ? architecture.slice(0, 64) : "unknown";
+  const number = (key: string, layer = 0): number | undefined => numberAt(metadata.get(`${family}.${key}`), layer);
+  const tensor = (wanted: string): Tensor | undefined => tensors.find((candidate) => candidate.name === wanted);
+
+  const [blocks = 0, width = 0, embeddings] = [number("block_count"), number("embedding_length"), tensor("token_embd.weight")];
+  if (blocks < 1 || blocks > MAX_LAYERS || !embeddings) {
+    const type = metadata.get("general.type") === "adapter" ? "a LoRA adapter" : `a GGUF file of the family "${family}"`;
+    throw new ModelProblem("InvalidModel", `${name} is ${type}, and not a language model that can be loaded by itself.`);
+  }
+  const partCount = numberAt(metadata.get("split.count"), 0) ?? 1;
+  if (partCount > parts.length) {
+    throw new ModelProblem("InvalidModel", `${name} is one of ${partCount} parts, which must be named NAME-00001-of-0000N.gguf.`);
+  }
+
+  const poolingType = number("pooling_type") ?? 0;
+  const causal = number("attention.causal") !== 0 && !ENCODERS.test(family);
+  const ranks = poolingType === POOL_RANK || Boolean(tensor("cls.output.weight") ?? tensor("cls.weight"));
+  return {
+    kind: ranks ? "Rerank" : poolingType > 0 || !causal ? "Embedding" : "Chat",
+    family,
+    quantization: MIXED_FILE_TYPES.get(numberAt(metadata.get("general.file_type"), 0) ?? -1) ?? commonestType(tensors),
+    parameters: sum(tensors, ({ elements }) => elements),
+    fileBytes: sum(parts, ({ fileBytes }) => fileBytes),
+    weightsBytes: sum(tensors, ({ bytes }) => bytes),
+    hostOnlyBytes: tensor("output.weight") ? embeddings.bytes : 0,
+    trainedContext: number("context_length") || Infinity,
+    layers: Array.from({ length: blocks }, (_, index) => describeLayer(family, index, (key) => number(key, index))),
+    width,
+    feedForwardWidth: Math.max(
+      number("feed_forward_length") ?? 4 * width,
+      (number("expert_used_count") ?? 0) * ((number("expert_feed_forward_length") ?? 0) + width),
+    ),
+    vocabulary: embeddings.shape[1] ?? 0,
+    tokenizerEntries: countOf(metadata.get("tokenizer.ggml.tokens")) + countOf(metadata.get("tokenizer.ggml.merges")),
+    causal,
+    pooling: poolingType === 0 ? "none" : poolingType === POOL_LAST ? "last" : "other",
+  };
+}
+
+function describeLayer(family: string, index: number, number: (key: string) => number | undefined): Layer {
+  const heads = number("attention.head_count") ?? 0;
+  const interval = number("full_attention_interval") ?? (family === "qwen3next" ? 4 : 1);
+  const kvHeads = (index + 1) % interval === 0 ? (number("attention.head_count_kv") ?? heads) : 0;
+  const headLength = heads > 0 ? Math.ceil((number("embedding_length") ?? 0) / heads) : 0;
+  const keyLength = number("attention.key_length") ?? headLength;
+  const valueLength = number("attention.key_length_mla") ? 0 : (number("attention.value_length") ?? headLength);
+
+  const fullEvery = FULL_ATTENTION_EVERY.get(family) ?? 1;
+  const [kernel = 1, inner = 0, state = 0, groups = 0] = ["conv_kernel", "inner_size", "state_size", "group_count"].map(
+    (key) => number(`ssm.${key}`),
+  );
+  return {
+    kvElements: kvHeads * (keyLength + valueLength),
+    window: (index + 1) % fullEvery === 0 ? undefined : number("attention.sliding_window"),
+    stateElements: kvHeads === 0 ? Math.max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner : 0,
+  };
+}
+
+/** A key's value for one layer. Anything that no real model has counts as absent. */
+function numberAt(value: Value | undefined, layer: number): number | undefined {
+  const item = Array.isArray(value) ? value[layer] : value;
+  return typeof item === "number" && Number.isInteger(item) && item >= 0 && item < 2 ** 31 ? item : undefined;
+}
+
+const countOf = (value: Value | undefined): number => (typeof value === "object" && "count" in value ? value.count : 0);
+
+function commonestType(tensors: readonly Tensor[]): string {
+  const groups = [...groupBy(tensors, ({ type }) => type.name)];
+  return groups.sort(orderBy(([, members]) => -sum(members, ({ bytes }) => bytes)))[0]?.[0] ?? "unknown";
+}

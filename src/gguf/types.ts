@@ -1,0 +1,30 @@
+export interface TensorType {
+  name: string;
+  blockElements: number;
+  blockBytes: number;
+}
+
+// prettier-ignore
+const TENSOR_ROWS: [id: number, name: string, blockElements: number, blockBytes: number][] = [
+  [0, "F32", 1, 4], [1, "F16", 1, 2], [2, "Q4_0", 32, 18], [3, "Q4_1", 32, 20], [6, "Q5_0", 32, 22],
+  [7, "Q5_1", 32, 24], [8, "Q8_0", 32, 34], [9, "Q8_1", 32, 36], [10, "Q2_K", 256, 84], [11, "Q3_K", 256, 110],
+  [12, "Q4_K", 256, 144], [13, "Q5_K", 256, 176], [14, "Q6_K", 256, 210], [15, "Q8_K", 256, 292],
+  [16, "IQ2_XXS", 256, 66], [17, "IQ2_XS", 256, 74], [18, "IQ3_XXS", 256, 98], [19, "IQ1_S", 256, 50],
+  [20, "IQ4_NL", 32, 18], [21, "IQ3_S", 256, 110], [22, "IQ2_S", 256, 82], [23, "IQ4_XS", 256, 136],
+  [24, "I8", 1, 1], [25, "I16", 1, 2], [26, "I32", 1, 4], [27, "I64", 1, 8], [28, "F64", 1, 8],
+  [29, "IQ1_M", 256, 56], [30, "BF16", 1, 2], [34, "TQ1_0", 256, 54], [35, "TQ2_0", 256, 66],
+  [39, "MXFP4", 32, 17], [40, "NVFP4", 64, 36], [41, "Q1_0", 128, 18], [42, "Q2_0", 64, 18],
+];
+
+/** ggml's tensor types by id. */
+export const TENSOR_TYPES = new Map<number, TensorType>(
+  TENSOR_ROWS.map(([id, name, blockElements, blockBytes]) => [id, { name, blockElements, blockBytes }]),
+);
+
+/** The values of `general.file_type` that name a mix. Any other file is named after its commonest tensor type. */
+// prettier-ignore
+export const MIXED_FILE_TYPES = new Map<number, string>([
+  [10, "Q2_K"], [11, "Q3_K_S"], [12, "Q3_K_M"], [13, "Q3_K_L"], [14, "Q4_K_S"], [15, "Q4_K_M"], [16, "Q5_K_S"],
+  [17, "Q5_K_M"], [18, "Q6_K"], [21, "Q2_K_S"], [22, "IQ3_XS"], [23, "IQ3_XXS"], [27, "IQ3_M"], [28, "IQ2_S"],
+  [29, "IQ2_M"],
+]);

@@ -1,0 +1,45 @@
+import { setTimeout as delay } from "node:timers/promises";
+
+/** Node fires a longer timer at once. */
+export const MAX_TIMER_MS = 2 ** 31 - 1;
+
+/** Waits, and returns early instead of throwing if the signal aborts. */
+export const pause = (milliseconds: number, signal?: AbortSignal): Promise<void> =>
+  delay(milliseconds, undefined, { signal }).catch(() => undefined);
+
+/** The wait before the next try, which doubles with each failure after the first. */
+export const backoff = (failures: number, firstMs: number, mostMs: number): number =>
+  Math.min(firstMs * 2 ** Math.max(0, failures - 1), mostMs);
+
+/** Tells of changes to something, and lets a caller wait for the state that it needs. */
+export class Changes {
+  private readonly listeners = new Set<() => void>();
+
+  notify(): void {
+    for (const listener of [...this.listeners]) listener();
+  }
+
+  /** Returns the function that ends the subscription. */
+  subscribe(listener: () => void): () => void {
+    this.listeners.add(listener);
+    return () => this.listeners.delete(listener);
+  }
+
+  /** Resolves with whether `holds` became true before the time ran out or the signal aborted. */
+  until(holds: () => boolean, timeoutMs: number, signal?: AbortSignal): Promise<boolean> {
+    if (holds() || timeoutMs <= 0 || signal?.aborted) return Promise.resolve(holds());
+    return new Promise((resolve) => {
+      const finish = (): void => {
+        clearTimeout(timer);
+        unsubscribe();
+        signal?.removeEventListener("abort", finish);
+        resolve(holds());
+      };
+      const timer = setTimeout(finish, Math.min(timeoutMs, MAX_TIMER_MS));
+      const unsubscribe = this.subscribe(() => {
+        if (holds()) finish();
+      });
+      signal?.addEventListener("abort", finish);
+    });
+  }
+}
