@@ -22,10 +22,8 @@ export interface Verdict {
   message: string;
 }
 
-export const findCondition = (
-  object: { status?: { conditions?: Condition[] } },
-  type: string,
-): Condition | undefined => object.status?.conditions?.find((condition) => condition.type === type);
+export const findCondition = (object: { status?: { conditions?: Condition[] } }, type: string): Condition | undefined =>
+  object.status?.conditions?.find((condition) => condition.type === type);
 
 /** Turns verdicts into conditions, keeping the transition time of each that did not flip. */
 export function toConditions(

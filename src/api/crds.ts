@@ -102,7 +102,9 @@ function toOpenApi(schema: z.ZodType): object {
 }
 
 function toCrd({ kind: { kind, plural }, scope, shortName, description, spec, status, columns }: Definition): Crd {
-  const root = z.object({ spec, status: status.describe("What the operator observed.").optional() }).describe(description);
+  const root = z
+    .object({ spec, status: status.describe("What the operator observed.").optional() })
+    .describe(description);
   return {
     apiVersion: "apiextensions.k8s.io/v1",
     kind: "CustomResourceDefinition",

@@ -5,7 +5,9 @@ import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
 
 export const nodeSpecSchema = z.object({
   cordoned: z.boolean().default(false).describe("Moves models off this node and keeps new ones away."),
-  reserve: quantity.describe("Memory left free on each device. By default 512Mi on a GPU, and none on a CPU.").optional(),
+  reserve: quantity
+    .describe("Memory left free on each device. By default 512Mi on a GPU, and none on a CPU.")
+    .optional(),
   prewarmBudget: quantity.describe("How much of the model files to read into RAM. By default half of it.").optional(),
 });
 

@@ -31,7 +31,11 @@ export const homeResultSchema = z.object({
   error: z.string().describe("Why this home failed.").optional(),
   swapMilliseconds: z.number().describe("Load and Switch: the time until it could answer.").optional(),
   ramHit: z.boolean().nullable().describe("Whether the weights came from RAM; null if not measured.").optional(),
-  tokensPerSecond: z.number().nullable().describe("Switch: the speed of a short answer; null if it gives none.").optional(),
+  tokensPerSecond: z
+    .number()
+    .nullable()
+    .describe("Switch: the speed of a short answer; null if it gives none.")
+    .optional(),
   unloaded: z.array(z.string()).describe("The models that this task unloaded."),
 });
 

@@ -25,7 +25,10 @@ export const placementSpecSchema = z
       })
       .describe("A bearer token for the source's host.")
       .optional(),
-    engine: z.enum(["LlamaCpp"]).describe("The program that runs the model. By default it follows from the source.").optional(),
+    engine: z
+      .enum(["LlamaCpp"])
+      .describe("The program that runs the model. By default it follows from the source.")
+      .optional(),
     aliases: z
       .array(z.string().min(1).max(253))
       .max(32)
@@ -89,7 +92,16 @@ export const modelFactsSchema = z.object({
   contextLength: z.int().describe("Tokens that one request may use."),
 });
 
-export const phaseSchema = z.enum(["Pending", "Downloading", "Cold", "Warm", "Loading", "Resident", "Suspended", "Failed"]);
+export const phaseSchema = z.enum([
+  "Pending",
+  "Downloading",
+  "Cold",
+  "Warm",
+  "Loading",
+  "Resident",
+  "Suspended",
+  "Failed",
+]);
 
 export const placementStatusSchema = z.object({
   observedGeneration: z.int().describe("The generation that this status describes."),

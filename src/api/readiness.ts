@@ -7,7 +7,7 @@ import { keyOf } from "./resource.ts";
 const REFUSAL_BY_REASON = {
   Preparing: "model_not_ready",
   Downloading: "model_not_ready",
-  DownloadFailed: "model_not_ready",
+  DownloadFailed: "download_failed",
   NodeUnreachable: "node_unreachable",
   Suspended: "model_suspended",
   NoNode: "model_unusable",

@@ -55,7 +55,7 @@ class Defect extends Error {}
 export async function readHeader(file: FileStart): Promise<Header> {
   const refuse = (defect: string): ModelProblem => new ModelProblem("InvalidModel", `${file.name} ${defect}.`);
   if (file.bytes === 0) throw refuse("is empty");
-  for (let length = FIRST_READ_BYTES; ; ) {
+  for (let length = FIRST_READ_BYTES; ;) {
     const data = await file.read(Math.min(length, file.bytes));
     try {
       return parseHeader(new Cursor(data), file.bytes);

@@ -57,14 +57,25 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
   const number = (key: string, layer = 0): number | undefined => numberAt(metadata.get(`${family}.${key}`), layer);
   const tensor = (wanted: string): Tensor | undefined => tensors.find((candidate) => candidate.name === wanted);
 
-  const [blocks = 0, width = 0, embeddings] = [number("block_count"), number("embedding_length"), tensor("token_embd.weight")];
+  const [blocks = 0, width = 0, embeddings] = [
+    number("block_count"),
+    number("embedding_length"),
+    tensor("token_embd.weight"),
+  ];
   if (blocks < 1 || blocks > MAX_LAYERS || !embeddings) {
-    const type = metadata.get("general.type") === "adapter" ? "a LoRA adapter" : `a GGUF file of the family "${family}"`;
-    throw new ModelProblem("InvalidModel", `${name} is ${type}, and not a language model that can be loaded by itself.`);
+    const type =
+      metadata.get("general.type") === "adapter" ? "a LoRA adapter" : `a GGUF file of the family "${family}"`;
+    throw new ModelProblem(
+      "InvalidModel",
+      `${name} is ${type}, and not a language model that can be loaded by itself.`,
+    );
   }
   const partCount = numberAt(metadata.get("split.count"), 0) ?? 1;
   if (partCount > parts.length) {
-    throw new ModelProblem("InvalidModel", `${name} is one of ${partCount} parts, which must be named NAME-00001-of-0000N.gguf.`);
+    throw new ModelProblem(
+      "InvalidModel",
+      `${name} is one of ${partCount} parts, which must be named NAME-00001-of-0000N.gguf.`,
+    );
   }
 
   const poolingType = number("pooling_type") ?? 0;

@@ -21,10 +21,14 @@ const BYTES_PER_TOKENIZER_ENTRY = 176;
 /** A driver context with its kernels and pools. The observed peak replaces the estimate if it is greater. */
 const GPU_DRIVER_BYTES = 384 * MiB;
 
-export function runSettings(shape: Shape, spec: Pick<PlacementSpec, "contextLength" | "parallel" | "kvCache">): RunSettings {
+export function runSettings(
+  shape: Shape,
+  spec: Pick<PlacementSpec, "contextLength" | "parallel" | "kvCache">,
+): RunSettings {
   const context = spec.contextLength ?? Math.min(DEFAULT_CONTEXT_LENGTH, shape.trainedContext);
   // llama-server refuses an input longer than one micro-batch, unless only its last token is pooled.
-  const readsInputWhole = shape.kind === "Rerank" || (shape.kind === "Embedding" && !(shape.causal && shape.pooling === "last"));
+  const readsInputWhole =
+    shape.kind === "Rerank" || (shape.kind === "Embedding" && !(shape.causal && shape.pooling === "last"));
   const microBatch = readsInputWhole ? Math.min(context, shape.trainedContext) : DEFAULT_MICRO_BATCH;
   return { context, slots: spec.parallel, kvCache: spec.kvCache, microBatch };
 }

@@ -63,7 +63,7 @@ export class KubeClient {
   /** All objects of a kind, and the version from which to watch them. */
   async list<T>(kind: Kind<T>, namespace?: string): Promise<Page<T>> {
     const items: T[] = [];
-    for (let next = ""; ; ) {
+    for (let next = ""; ;) {
       const query = new URLSearchParams({ limit: "500", continue: next });
       const page = await this.call<Page<T>>(`${pathOf(kind, { namespace })}?${query.toString()}`, {});
       items.push(...page.items);
@@ -79,7 +79,11 @@ export class KubeClient {
   /** Server-side apply, taking over any field that another manager set. */
   apply<T>(kind: Kind<T>, draft: Draft & { metadata: ObjectRef }): Promise<T> {
     const path = `${pathOf(kind, draft.metadata)}?fieldManager=berth&force=true`;
-    return this.call(path, { method: "PATCH", contentType: "application/apply-patch+yaml", body: withKind(kind, draft) });
+    return this.call(path, {
+      method: "PATCH",
+      contentType: "application/apply-patch+yaml",
+      body: withKind(kind, draft),
+    });
   }
 
   /** A merge patch. With `metadata.resourceVersion` in it, it fails with 409 if the object has changed. */
@@ -89,13 +93,19 @@ export class KubeClient {
   }
 
   /** Replaces the status, unless the object is gone. It fails on a newer object of the same name. */
-  async writeStatus<T extends KubeObject & { status?: object }>(kind: Kind<T>, object: T, status: T["status"]): Promise<void> {
+  async writeStatus<T extends KubeObject & { status?: object }>(
+    kind: Kind<T>,
+    object: T,
+    status: T["status"],
+  ): Promise<void> {
     const body = [
       { op: "test", path: "/metadata/uid", value: object.metadata.uid },
       { op: "add", path: "/status", value: status },
     ];
     const path = `${pathOf(kind, object.metadata)}/status?fieldManager=berth-operator`;
-    await this.call(path, { method: "PATCH", contentType: "application/json-patch+json", body }).catch(ignoreStatus(404));
+    await this.call(path, { method: "PATCH", contentType: "application/json-patch+json", body }).catch(
+      ignoreStatus(404),
+    );
   }
 
   /** Returns whether there was anything to delete. */
@@ -109,14 +119,22 @@ export class KubeClient {
   }
 
   async isReady(): Promise<boolean> {
-    return this.send("/readyz", {}).then(text).then(() => true, () => false);
+    return this.send("/readyz", {})
+      .then(text)
+      .then(
+        () => true,
+        () => false,
+      );
   }
 
   private async call<T>(path: string, call: Call): Promise<T> {
     return (await json(await this.send(path, call))) as T;
   }
 
-  private async send(path: string, { method, body, contentType = "application/json", signal }: Call): Promise<IncomingMessage> {
+  private async send(
+    path: string,
+    { method, body, contentType = "application/json", signal }: Call,
+  ): Promise<IncomingMessage> {
     const server = this.config.getCurrentCluster()?.server;
     if (!server) throw new Error("The kubeconfig has no current cluster.");
     const options: RequestOptions = { method, headers: { accept: "application/json", "content-type": contentType } };
@@ -134,7 +152,10 @@ export class KubeClient {
     const status = response.statusCode ?? 0;
     if (status < 300) return response;
     const isJson = response.headers["content-type"] === "application/json";
-    throw new KubeError(status, isJson ? ((await json(response)) as { message: string }).message : await text(response));
+    throw new KubeError(
+      status,
+      isJson ? ((await json(response)) as { message: string }).message : await text(response),
+    );
   }
 }
 

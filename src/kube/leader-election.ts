@@ -48,7 +48,7 @@ export class LeaderElection {
 
   /** Renews the lease. Resolves when leadership is lost, or once it has been handed back after the signal aborts. */
   async hold(signal: AbortSignal): Promise<void> {
-    for (let renewedAt = performance.now(); ; ) {
+    for (let renewedAt = performance.now(); ;) {
       await pause(this.times.retryMs, signal);
       const startedAt = performance.now();
       const leftMs = renewedAt + this.times.renewDeadlineMs - startedAt;
@@ -66,7 +66,11 @@ export class LeaderElection {
     // The clock keeps epochs rising even if the Lease, or all of etcd, was deleted.
     this.epoch = Math.max(epochOf(current) + 1, Date.now());
     const claim = {
-      metadata: { ...this.lease, resourceVersion: current?.metadata.resourceVersion, annotations: { [EPOCH]: String(this.epoch) } },
+      metadata: {
+        ...this.lease,
+        resourceVersion: current?.metadata.resourceVersion,
+        annotations: { [EPOCH]: String(this.epoch) },
+      },
       spec: {
         holderIdentity: this.identity,
         leaseDurationSeconds: Math.ceil(this.times.leaseMs / 1000),
@@ -75,7 +79,9 @@ export class LeaderElection {
         renewTime: microTime(),
       },
     };
-    const written = current ? this.kube.patch(LEASES, this.lease, claim) : this.kube.create(LEASES, claim, this.lease.namespace);
+    const written = current
+      ? this.kube.patch(LEASES, this.lease, claim)
+      : this.kube.create(LEASES, claim, this.lease.namespace);
     return (await written.catch(ignoreStatus(409))) !== undefined;
   }
 
@@ -89,7 +95,10 @@ export class LeaderElection {
   private async update(spec: object): Promise<"held" | "lost"> {
     const current = await this.kube.get(LEASES, this.lease);
     if (!current || epochOf(current) !== this.epoch || current.spec.holderIdentity !== this.identity) return "lost";
-    await this.kube.patch(LEASES, this.lease, { metadata: { resourceVersion: current.metadata.resourceVersion }, spec });
+    await this.kube.patch(LEASES, this.lease, {
+      metadata: { resourceVersion: current.metadata.resourceVersion },
+      spec,
+    });
     return "held";
   }
 

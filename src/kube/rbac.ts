@@ -14,7 +14,11 @@ export const PROGRAM_RULES: Record<"operator" | "gateway", PolicyRule[]> = {
     { apiGroups: [GROUP], resources: ["modelplacements"], verbs: READ },
     { apiGroups: [GROUP], resources: ["gpunodes"], verbs: [...READ, "create"] },
     { apiGroups: [GROUP], resources: ["gputasks"], verbs: [...READ, "delete"] },
-    { apiGroups: [GROUP], resources: ["modelplacements/status", "gpunodes/status", "gputasks/status"], verbs: ["patch"] },
+    {
+      apiGroups: [GROUP],
+      resources: ["modelplacements/status", "gpunodes/status", "gputasks/status"],
+      verbs: ["patch"],
+    },
     { apiGroups: [""], resources: ["secrets"], verbs: ["get"] },
     { apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get", "create", "patch"] },
   ],

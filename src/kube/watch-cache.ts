@@ -47,7 +47,7 @@ export class WatchCache<T extends KubeObject> {
   }
 
   private async follow(signal: AbortSignal): Promise<void> {
-    for (let failures = 0; !signal.aborted; ) {
+    for (let failures = 0; !signal.aborted;) {
       const startedAt = performance.now();
       try {
         await this.watchFrom(this.resourceVersion ?? (await this.relist()), signal);

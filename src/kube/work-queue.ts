@@ -47,7 +47,11 @@ export class WorkQueue {
     clearTimeout(this.timers.get(key));
     this.timers.delete(key);
     const againInMs = await this.attempt(key);
-    if (againInMs !== undefined) this.timers.set(key, setTimeout(() => this.add(key), Math.min(againInMs, MAX_TIMER_MS)));
+    if (againInMs !== undefined)
+      this.timers.set(
+        key,
+        setTimeout(() => this.add(key), Math.min(againInMs, MAX_TIMER_MS)),
+      );
     this.active.delete(key);
     this.dispatch();
   }

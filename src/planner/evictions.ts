@@ -9,7 +9,10 @@ export function chooseVictims<T extends { held: Claim }>(
   free: Claim,
   candidates: readonly T[],
 ): T[] | undefined {
-  let room = plus(free, candidates.map(({ held }) => held));
+  let room = plus(
+    free,
+    candidates.map(({ held }) => held),
+  );
   if (!fits(need, room)) return undefined;
 
   // Start from all of them, and give back each that can be spared, the most valuable first.

@@ -12,7 +12,12 @@ import { Tally, type Spot } from "./tally.ts";
 export function planHomes(nodes: readonly PlanNode[], models: readonly PlanModel[]): Map<string, ModelPlan> {
   const tally = new Tally(nodes);
   const plans = new Map<string, ModelPlan>();
-  const ordered = models.toSorted(orderBy(({ spec }) => -spec.priority, ({ seniority }) => seniority));
+  const ordered = models.toSorted(
+    orderBy(
+      ({ spec }) => -spec.priority,
+      ({ seniority }) => seniority,
+    ),
+  );
   const withResidency = (residency: PlacementSpec["residency"]): PlanModel[] =>
     ordered.filter(({ spec }) => spec.residency === residency);
 
@@ -43,7 +48,8 @@ function keepHomes(model: PlanModel, tally: Tally): Home[] {
   const kept: Home[] = [];
   for (const current of model.homes) {
     const spot = tally.spotOf(current);
-    if (!spot || kept.length === model.spec.replicas || !accepts(spot.node, model) || spot.node.link === "Lost") continue;
+    if (!spot || kept.length === model.spec.replicas || !accepts(spot.node, model) || spot.node.link === "Lost")
+      continue;
     const finding = model.findings.get(spot.node.name);
     if (finding && "problem" in finding && isLocal(model.spec.source)) continue;
 
@@ -75,7 +81,9 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
   }
   if (homes.length === spec.replicas) return { homes, inspectors: [] };
 
-  const stranded = model.homes.filter((home) => eligible.some(({ name, link }) => name === home.head && link === "Lost"));
+  const stranded = model.homes.filter((home) =>
+    eligible.some(({ name, link }) => name === home.head && link === "Lost"),
+  );
   const sizings = open.flatMap((node) => {
     const sizing = sizingOn(model, node.name);
     return sizing ? [{ node, sizing }] : [];

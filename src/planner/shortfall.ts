@@ -51,7 +51,12 @@ export function explainShortfall(search: Search): NotReady {
   return problem ?? { reason: "NodeUnreachable", message: `No agent with a working device answers on ${names}.` };
 }
 
-function describeMisfit(misfit: { where: string; memory: Memory; pinnedBytes: number; availableBytes: number }): string {
+function describeMisfit(misfit: {
+  where: string;
+  memory: Memory;
+  pinnedBytes: number;
+  availableBytes: number;
+}): string {
   const { where, memory, pinnedBytes, availableBytes } = misfit;
   const parts = `${formatBytes(memory.weightsBytes)} weights, ${formatBytes(memory.kvBytes)} KV cache, ${formatBytes(memory.computeBytes)} compute`;
   const fixes = [

@@ -53,13 +53,17 @@ export class Tally {
   }
 
   wouldCrowdOut(home: Home): boolean {
-    return this.shares(home).some(({ account, bytes }) => bytes + account.largestOnDemandBytes > unpinnedBytes(account));
+    return this.shares(home).some(
+      ({ account, bytes }) => bytes + account.largestOnDemandBytes > unpinnedBytes(account),
+    );
   }
 
   /** How many times over its fullest device would be subscribed. */
   loadWith(home: Home): number {
     return Math.max(
-      ...this.shares(home).map(({ account, bytes }) => (account.assignedBytes + bytes) / account.device.allocatableBytes),
+      ...this.shares(home).map(
+        ({ account, bytes }) => (account.assignedBytes + bytes) / account.device.allocatableBytes,
+      ),
     );
   }
 

@@ -23,6 +23,7 @@ export function dial<T>(Client: ClientClass<T>, address: string, peer: Identity,
     "grpc.max_reconnect_backoff_ms": 1000,
     // A proxy that the environment names is for downloads.
     "grpc.enable_http_proxy": 0,
+    "grpc.use_local_subchannel_pool": 1,
   });
 }
 

@@ -46,7 +46,9 @@ export class Children {
     const record = new StoredFile(join(stateDir, "processes.json"), 1, recordSchema);
     const previous = await record.readIfWhole();
     if (previous && isRunning(previous.owner)) {
-      throw new Error(`${stateDir} is in use by process ${previous.owner.pid}. Stop that, or choose another --state-dir.`);
+      throw new Error(
+        `${stateDir} is in use by process ${previous.owner.pid}. Stop that, or choose another --state-dir.`,
+      );
     }
     await Promise.all((previous?.groups ?? []).filter(isRunning).map(({ pid }) => killGroup(pid)));
     const children = new Children(record, berth, await mkdtemp(join(tmpdir(), "berth-")));
@@ -82,7 +84,10 @@ export class Children {
 
   private startGuardian(): ChildProcess {
     const [program, ...args] = this.berth;
-    const guardian = spawn(program, [...args, "guardian", this.scratchDir], { detached: true, stdio: ["pipe", "ignore", "ignore"] });
+    const guardian = spawn(program, [...args, "guardian", this.scratchDir], {
+      detached: true,
+      stdio: ["pipe", "ignore", "ignore"],
+    });
     guardian.stdin.on("error", () => undefined);
     guardian.once("exit", () => {
       setTimeout(() => {

@@ -27,7 +27,8 @@ export const groupOf = (pid: number): number | undefined => statOf(pid)?.group;
 
 /** Tells a running process from any other that had or will have its pid: the boot, and the time that it started. */
 export function birthOf(pid: number): string | undefined {
-  if (!LINUX) return spawnSync("ps", ["-o", "lstart=", "-p", String(pid)], { encoding: "utf8" }).stdout.trim() || undefined;
+  if (!LINUX)
+    return spawnSync("ps", ["-o", "lstart=", "-p", String(pid)], { encoding: "utf8" }).stdout.trim() || undefined;
   const stat = statOf(pid);
   return stat?.running ? `${readProc("sys/kernel/random/boot_id")?.trim() ?? ""}:${stat.startTicks}` : undefined;
 }

@@ -36,7 +36,9 @@ export class StoredFile<T extends object> {
     if (text === undefined) return undefined;
     const { version } = this.parse(z.object({ version: z.int() }), text);
     if (version > this.version) {
-      throw new Error(`${this.path} has format version ${version}, and this Berth reads up to ${this.version}. Upgrade Berth.`);
+      throw new Error(
+        `${this.path} has format version ${version}, and this Berth reads up to ${this.version}. Upgrade Berth.`,
+      );
     }
     return this.parse(this.schema, text);
   }
@@ -61,7 +63,9 @@ export class StoredFile<T extends object> {
     try {
       return schema.parse(JSON.parse(text));
     } catch (error) {
-      throw new DamagedFile(`${this.path} is damaged: ${error instanceof z.ZodError ? z.prettifyError(error) : messageOf(error)}`);
+      throw new DamagedFile(
+        `${this.path} is damaged: ${error instanceof z.ZodError ? z.prettifyError(error) : messageOf(error)}`,
+      );
     }
   }
 }

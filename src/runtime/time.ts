@@ -43,3 +43,14 @@ export class Changes {
     });
   }
 }
+
+/** Does the work now, and again after each pause, until the signal aborts. */
+export async function repeat(work: () => Promise<void>, pauseMs: number, signal: AbortSignal): Promise<void> {
+  while (!signal.aborted) {
+    await work();
+    await pause(pauseMs, signal);
+  }
+}
+
+export const untilAborted = (signal: AbortSignal): Promise<void> =>
+  new Promise((resolve) => (signal.aborted ? resolve() : signal.addEventListener("abort", () => resolve())));

@@ -1,0 +1,242 @@
+import { BerthError } from "../../api/errors.ts";
+import { formatDuration, sum } from "../../api/units.ts";
+import { Changes, MAX_TIMER_MS } from "../../runtime/time.ts";
+import type { DeviceView } from "./ledger.ts";
+import { schedule } from "./schedule.ts";
+import type { Policy, Step, StopCause } from "./snapshot.ts";
+import { Workload, type Definition, type Observer, type Run, type Ticket } from "./workload.ts";
+
+export interface Devices {
+  views(): DeviceView[];
+  /** Takes a reading. It never fails: a device that cannot be read has a `problem`. */
+  measure(): Promise<void>;
+}
+
+export interface LeaseRequest<R> {
+  tokens: number;
+  recount?: (run: R) => Promise<number>;
+  /** Withdraws the request while it waits. */
+  signal: AbortSignal;
+  keepAliveMs?: number;
+}
+
+/** The right to use a loaded model, which is not evicted until `release`. */
+export interface Lease<R> {
+  run: R;
+  /** Aborts, with a `BerthError`, if the engine dies or a deadline or a forced unload ends it. */
+  cut: AbortSignal;
+  release(): void;
+}
+
+/** A node's one queue. It decides when each model holds memory, and hands out leases. */
+export class Arbiter<R extends Run> {
+  readonly changes = new Changes();
+  private readonly workloads = new Map<string, Workload<R>>();
+  private reasons = new Map<string, string>();
+  private alarm?: NodeJS.Timeout;
+  private decisionPending = false;
+  private measuring = false;
+
+  constructor(
+    private readonly devices: Devices,
+    private readonly policy: Policy,
+    private readonly observer: Observer,
+  ) {}
+
+  get(id: string): Workload<R> | undefined {
+    return this.workloads.get(id);
+  }
+
+  /** Includes models that were removed and still hold memory. */
+  list(): Workload<R>[] {
+    return [...this.workloads.values()];
+  }
+
+  whyWaiting(id: string): string | undefined {
+    return this.reasons.get(id);
+  }
+
+  /** Replaces the set of models. One that is left out finishes its answers first. */
+  define(definitions: readonly Definition<R>[]): void {
+    const ids = new Set(definitions.map(({ id }) => id));
+    for (const workload of this.list().filter(({ id }) => !ids.has(id))) {
+      workload.removed = true;
+      workload.refuse(
+        new BerthError("model_moved", `${workload.terms.name} was changed or removed while the request waited.`),
+      );
+    }
+    for (const definition of definitions) {
+      const existing = this.workloads.get(definition.id);
+      if (existing) existing.redefine(definition);
+      else
+        this.workloads.set(
+          definition.id,
+          new Workload(definition, this.policy, this.observer, () => this.reconsider()),
+        );
+    }
+    this.reconsider();
+  }
+
+  /** Waits for the model's turn, loading it if need be. */
+  async acquire(id: string, { tokens, recount, signal, keepAliveMs }: LeaseRequest<R>): Promise<Lease<R>> {
+    signal.throwIfAborted();
+    const workload = this.admissible(id);
+    return new Promise((resolve, reject) => {
+      const cut = new AbortController();
+      const stopWaiting = (): void => {
+        clearTimeout(deadline);
+        signal.removeEventListener("abort", withdraw);
+      };
+      const ticket: Ticket<R> = {
+        enqueuedAt: performance.now(),
+        tokens,
+        recount,
+        admit: (run) => {
+          stopWaiting();
+          workload.touch(keepAliveMs);
+          resolve({ run, cut: cut.signal, release: () => workload.leave(ticket) });
+        },
+        fail: (error) => {
+          stopWaiting();
+          workload.leave(ticket);
+          cut.abort(error);
+          reject(error);
+        },
+      };
+      const withdraw = (): void => ticket.fail(new BerthError("answer_cut", "The request was cancelled."));
+      const deadline = setTimeout(() => ticket.fail(this.queueTimeout(workload)), this.policy.queueTimeoutMs);
+      signal.addEventListener("abort", withdraw);
+      workload.waiting.push(ticket);
+      this.reconsider();
+    });
+  }
+
+  /** Resolves once the model's memory is back, with whether it was loaded. Aborting takes the request back. */
+  async unload(id: string, force: boolean, signal: AbortSignal, cause: StopCause = "unload"): Promise<boolean> {
+    const workload = this.workloads.get(id);
+    if (!workload) return false;
+    const { run, phase } = workload;
+    const withdraw = workload.requestUnload(cause);
+    if (force)
+      workload.cut(
+        cause,
+        new BerthError("answer_cut", `The answer was cut: ${workload.terms.name} was unloaded by force.`),
+      );
+    this.reconsider();
+    await this.changes.until(() => run === undefined || workload.run !== run, Infinity, signal);
+    withdraw();
+    this.reconsider();
+    signal.throwIfAborted();
+    return phase === "resident" || phase === "loading";
+  }
+
+  /** Ends every engine now. */
+  async close(error: BerthError): Promise<void> {
+    this.define([]);
+    for (const workload of this.list()) workload.cut("unload", error);
+    await this.changes.until(() => this.workloads.size === 0, Infinity);
+  }
+
+  /** Decides again once the current event has been handled in full. */
+  reconsider(): void {
+    if (this.decisionPending) return;
+    this.decisionPending = true;
+    queueMicrotask(() => {
+      this.decisionPending = false;
+      this.decide();
+    });
+  }
+
+  private admissible(id: string): Workload<R> {
+    const workload = this.workloads.get(id);
+    if (!workload || workload.removed) throw new BerthError("model_moved", "The model has no such home on this node.");
+    const pausedMs = workload.retryAt - performance.now();
+    if (workload.failure && pausedMs > 0) {
+      throw new BerthError(
+        workload.failure.code,
+        `${workload.failure.message}\nIt will not be started again for ${formatDuration(pausedMs)}.`,
+      );
+    }
+    if (sum(this.list(), ({ waiting }) => waiting.length) >= this.policy.maxQueued) {
+      throw new BerthError(
+        "queue_full",
+        `The node's queue is full, with ${this.policy.maxQueued} requests (--max-queued). Try again shortly.`,
+      );
+    }
+    return workload;
+  }
+
+  private queueTimeout({ id, terms }: Workload<R>): BerthError {
+    const limit = `${formatDuration(this.policy.queueTimeoutMs)} (--queue-timeout)`;
+    return new BerthError(
+      "queue_timeout",
+      `${terms.name} did not take the request within ${limit}. ${this.reasons.get(id) ?? ""}`,
+    );
+  }
+
+  private decide(): void {
+    for (const { id, removed, phase } of this.list()) if (removed && phase === "unloaded") this.workloads.delete(id);
+    const [now, workloads] = [performance.now(), this.list()];
+    const decision = schedule({ now, policy: this.policy, devices: this.devices.views(), workloads });
+
+    this.reasons = decision.reasons;
+    for (const workload of workloads) {
+      workload.committed = decision.committed.has(workload.id);
+      workload.drainFor(decision.draining.get(workload.id));
+    }
+    for (const step of decision.steps) this.carryOut(step);
+    // These steps change what the others may do: a first answer ends a model's protection, and a stop frees its turn.
+    if (decision.steps.some(({ action }) => action !== "measure" && action !== "recount")) this.reconsider();
+
+    clearTimeout(this.alarm);
+    if (decision.wakeAt < Infinity) {
+      this.alarm = setTimeout(() => this.reconsider(), Math.min(Math.ceil(decision.wakeAt - now), MAX_TIMER_MS));
+    }
+    this.changes.notify();
+  }
+
+  private carryOut(step: Step): void {
+    if (step.action === "measure") return this.measure();
+    const workload = this.workloads.get(step.id);
+    if (!workload) return;
+    switch (step.action) {
+      case "load":
+        return workload.load();
+      case "prime":
+        return workload.prime();
+      case "stop":
+        return workload.stop(step.cause);
+      case "admit":
+        return workload.admit(step.count);
+      case "refuse":
+        return workload.refuse(step.error, step.count);
+      case "recount":
+        return this.recount(workload);
+    }
+  }
+
+  private measure(): void {
+    if (this.measuring) return;
+    this.measuring = true;
+    void this.devices.measure().then(() => {
+      this.measuring = false;
+      this.reconsider();
+    });
+  }
+
+  private recount({ run, active, waiting, terms }: Workload<R>): void {
+    for (const ticket of [...active, ...waiting.slice(0, terms.slots)]) {
+      const { recount } = ticket;
+      if (!recount || !run) continue;
+      ticket.recount = undefined;
+      recount(run).then(
+        (tokens) => {
+          ticket.tokens = Math.min(ticket.tokens, tokens);
+          this.reconsider();
+        },
+        // The first count was an upper bound, so it is safe to keep.
+        () => undefined,
+      );
+    }
+  }
+}

@@ -1,0 +1,175 @@
+import { orderBy } from "../../api/collections.ts";
+import { formatList } from "../../api/units.ts";
+import { fits, minus, NO_CLAIM, plus, type Claim } from "../../planner/claims.ts";
+import { chooseVictims } from "../../planner/evictions.ts";
+import { availableOn } from "./ledger.ts";
+import { findObstacle } from "./obstacles.ts";
+import { hasCome, isBusy, isPrimed, type Decision, type Snapshot, type WorkloadView } from "./snapshot.ts";
+
+const REMEASURE_MS = 500;
+
+const mostExpendableFirst = orderBy<WorkloadView>(
+  (workload) => !isPrimed(workload),
+  ({ draining }) => !draining,
+  (workload) => isBusy(workload) || workload.phase === "loading",
+  ({ terms }) => terms.priority,
+  ({ lastUsedAt }) => lastUsedAt,
+);
+
+/**
+ * Finds room for each model that is wanted and not loaded, in turn. It keeps two balances, so that a later model may
+ * use spare memory at once but never takes what an earlier one is waiting for.
+ */
+export class RoomPlanner {
+  /** What is free at this moment. */
+  private available: Claim;
+  /** What will be free once everything decided so far has happened. */
+  private planned: Claim;
+  /** Those whose memory is already counted in `planned`. */
+  private readonly spokenFor: Set<WorkloadView>;
+  private mayPrime: boolean;
+
+  constructor(
+    private readonly snapshot: Snapshot,
+    private readonly decision: Decision,
+    leaving: readonly WorkloadView[],
+  ) {
+    const { devices, workloads, policy } = snapshot;
+    this.available = availableOn(devices, workloads);
+    this.planned = plus(
+      this.available,
+      leaving.map(({ held }) => held),
+    );
+    this.spokenFor = new Set(leaving);
+    // A model with a request waiting may be one more than the limit.
+    this.mayPrime =
+      workloads.filter(isPrimed).length <= policy.maxPrimed && !workloads.some(({ phase }) => phase === "priming");
+  }
+
+  /** Returns whether any model is about to load. */
+  plan(): boolean {
+    const wanted = this.snapshot.workloads
+      .filter(
+        ({ phase, terms, waiting }) =>
+          phase !== "loading" && phase !== "resident" && (terms.pinned || waiting.length > 0),
+      )
+      .filter((workload) => this.canLoad(workload))
+      .sort(
+        orderBy(
+          ({ terms }) => !terms.pinned,
+          ({ committed }) => !committed,
+          (workload) => this.dueAt(workload) > this.snapshot.now,
+          ({ terms }) => -terms.priority,
+          (workload) => this.dueAt(workload),
+        ),
+      );
+    for (const workload of wanted) this.makeRoom(workload);
+    return wanted.length > 0;
+  }
+
+  /** When it has waited long enough to interrupt a busy model. */
+  private dueAt({ waiting, terms }: WorkloadView): number {
+    return terms.pinned ? -Infinity : (waiting[0]?.enqueuedAt ?? Infinity) + this.snapshot.policy.maxWaitMs;
+  }
+
+  /** Nothing is evicted for a model that could not load even then. */
+  private canLoad(workload: WorkloadView): boolean {
+    const { snapshot, decision } = this;
+    const { id, terms, waiting, retryAt } = workload;
+    if (!hasCome(retryAt, snapshot, decision))
+      return this.wait(workload, "Its engine failed, and is about to start again.");
+
+    const measuredAt = Math.min(
+      ...snapshot.devices.filter((device) => device.id in terms.claim).map((device) => device.measuredAt),
+    );
+    if (measuredAt < (waiting[0]?.enqueuedAt ?? snapshot.now - REMEASURE_MS)) {
+      decision.steps.push({ action: "measure" });
+      return this.wait(workload, "Reading the device's free memory.");
+    }
+
+    const obstacle = findObstacle(workload, snapshot);
+    if (!obstacle) return true;
+    const mayPass = obstacle.retry;
+    if (mayPass && hasCome(measuredAt + REMEASURE_MS, snapshot, decision)) decision.steps.push({ action: "measure" });
+    const count = waiting.filter(
+      ({ enqueuedAt }) => !mayPass || hasCome(enqueuedAt + snapshot.policy.maxWaitMs, snapshot, decision),
+    ).length;
+    if (count > 0) decision.steps.push({ action: "refuse", id, count, error: obstacle });
+    return this.wait(workload, obstacle.message);
+  }
+
+  private makeRoom(workload: WorkloadView): void {
+    const { id, terms, held, phase } = workload;
+    const ownShare = this.spokenFor.has(workload) ? NO_CLAIM : held;
+    const candidates = this.snapshot.workloads
+      .filter((other) => other !== workload && other.phase !== "unloaded" && !this.spokenFor.has(other))
+      .filter((other) => !other.terms.pinned)
+      .sort(mostExpendableFirst);
+    const victims = chooseVictims(terms.claim, plus(this.planned, [ownShare]), candidates);
+    if (!victims) {
+      if (this.primeWhileWaiting(workload)) {
+        this.planned = minus(this.planned, [terms.primedClaim ?? NO_CLAIM]);
+      }
+      hasCome(this.dueAt(workload), this.snapshot, this.decision);
+      this.wait(workload, "Other models are ahead of it in the queue.");
+      return;
+    }
+
+    const isStartable = phase === "unloaded" || (isPrimed(workload) && !this.isStopped(workload));
+    if (victims.length === 0 && isStartable && fits(terms.claim, plus(this.available, [held]))) {
+      this.decision.steps.push({ action: "load", id });
+      this.available = minus(plus(this.available, [held]), [terms.claim]);
+    } else {
+      this.awaitRoom(workload, victims);
+    }
+    this.planned = minus(plus(this.planned, [ownShare, ...victims.map((victim) => victim.held)]), [terms.claim]);
+    for (const settled of [workload, ...victims]) this.spokenFor.add(settled);
+  }
+
+  private awaitRoom(workload: WorkloadView, victims: readonly WorkloadView[]): void {
+    const { id, terms, committed, phase } = workload;
+    const names = formatList(victims.map((victim) => victim.terms.name));
+    this.wait(
+      workload,
+      victims.length > 0 ? `It needs the memory of ${names}, which is in use.` : "Memory is being released for it.",
+    );
+    if (committed) this.decision.committed.add(id);
+    // Priming proves that the engine accepts the file, so the victims stay until it has.
+    const isUnproven = !committed && (phase === "priming" || (victims.length > 0 && this.primeWhileWaiting(workload)));
+    if (isUnproven || victims.length === 0 || !victims.every((victim) => this.mayInterrupt(victim, workload))) return;
+
+    this.decision.committed.add(id);
+    for (const victim of victims) {
+      if (victim.phase === "resident") this.decision.draining.set(victim.id, terms.name);
+      if (victim.active.length === 0) this.decision.steps.push({ action: "stop", id: victim.id, cause: "swap" });
+    }
+  }
+
+  private mayInterrupt(victim: WorkloadView, newcomer: WorkloadView): boolean {
+    if (victim.phase === "loading") return false;
+    if (isPrimed(victim) || victim.draining || !isBusy(victim)) return true;
+    if (!victim.served) return false;
+    if (newcomer.terms.priority > victim.terms.priority) return true;
+    // A model keeps its turn for as long as the newcomer must wait, or slow loads would serve one batch each.
+    const turnEndsAt = victim.loadedAt + this.snapshot.policy.maxWaitMs;
+    return hasCome(Math.max(this.dueAt(newcomer), turnEndsAt), this.snapshot, this.decision);
+  }
+
+  private primeWhileWaiting({ id, phase, terms: { primedClaim } }: WorkloadView): boolean {
+    if (!this.mayPrime || phase !== "unloaded" || !primedClaim) return false;
+    if (!fits(primedClaim, this.available) || !fits(primedClaim, this.planned)) return false;
+    this.decision.steps.push({ action: "prime", id });
+    this.available = minus(this.available, [primedClaim]);
+    this.mayPrime = false;
+    return true;
+  }
+
+  private isStopped({ id }: WorkloadView): boolean {
+    return this.decision.steps.some((step) => step.action === "stop" && step.id === id);
+  }
+
+  private wait({ id }: WorkloadView, reason: string): false {
+    this.decision.reasons.set(id, reason);
+    return false;
+  }
+}

@@ -1,0 +1,300 @@
+import { BerthError, messageOf } from "../../api/errors.ts";
+import { formatDuration } from "../../api/units.ts";
+import { NO_CLAIM, type Claim } from "../../planner/claims.ts";
+import { backoff } from "../../runtime/time.ts";
+import type { Policy, RequestView, RunPhase, StopCause, Terms, WorkloadView } from "./snapshot.ts";
+
+/** One run of an engine, from its start until its memory is back. */
+export interface Run {
+  /** Starts the engine and holds it before it takes any weights. False if it could not be held there. */
+  prime(): Promise<boolean>;
+  /** Starts or resumes the engine. Resolves when it can answer. */
+  load(): Promise<void>;
+  /** Resolves with an account of the engine's end, whatever the cause. */
+  readonly ended: Promise<string>;
+  /** Ends the engine. Resolves only when its memory has been seen to come back. */
+  stop(): Promise<void>;
+}
+
+export interface Definition<R extends Run> {
+  id: string;
+  terms: Terms;
+  /** A running engine is replaced when this changes. */
+  revision: string;
+  createRun(): R;
+}
+
+export interface Ticket<R> extends RequestView {
+  /** Counts its tokens more tightly. Called once at most, and only if another request is held up. */
+  recount?: (run: R) => Promise<number>;
+  admit(run: R): void;
+  /** Refuses it if it is waiting, and cuts its answer if it has begun. */
+  fail(error: BerthError): void;
+}
+
+export interface Observer {
+  loaded(name: string, load: { milliseconds: number; primed: boolean }): void;
+  stopped(name: string, stop: { milliseconds: number; cause: StopCause; wasResident: boolean }): void;
+  failed(name: string, error: BerthError): void;
+}
+
+interface Current<R> {
+  run: R;
+  revision: string;
+  phase: Exclude<RunPhase, "unloaded">;
+  held: Claim;
+  loadedAt: number;
+  served: boolean;
+  /** The causes of the unloads that are waiting for it. */
+  unloads: StopCause[];
+  /** The deadline of a load or of a drain. */
+  deadline?: NodeJS.Timeout;
+}
+
+const MAX_PRIMING_MISSES = 3;
+
+/** One home of one model, and the only owner of its engine's state. */
+export class Workload<R extends Run> implements WorkloadView {
+  readonly active: Ticket<R>[] = [];
+  readonly waiting: Ticket<R>[] = [];
+  removed = false;
+  draining = false;
+  committed = false;
+  lastUsedAt = -Infinity;
+  retryAt = -Infinity;
+  /** Why its last start failed. */
+  failure?: BerthError;
+  /** Replaces the idle timeout until it is next unloaded. */
+  private keepAliveMs?: number;
+  private current?: Current<R>;
+  private failures = 0;
+  private primingMisses = 0;
+  /** Released on purpose, so it holds nothing until it is asked for again. */
+  private resting = false;
+
+  constructor(
+    private definition: Definition<R>,
+    private readonly policy: Policy,
+    private readonly observer: Observer,
+    private readonly onChange: () => void,
+  ) {}
+
+  get id(): string {
+    return this.definition.id;
+  }
+
+  get terms(): Terms {
+    const { terms } = this.definition;
+    return {
+      ...terms,
+      pinned: terms.pinned && !this.removed,
+      idleTimeoutMs: this.keepAliveMs ?? terms.idleTimeoutMs,
+      primedClaim: this.primingMisses < MAX_PRIMING_MISSES && this.policy.maxPrimed > 0 ? terms.primedClaim : undefined,
+    };
+  }
+
+  get run(): R | undefined {
+    return this.current?.run;
+  }
+
+  get phase(): RunPhase {
+    return this.current?.phase ?? "unloaded";
+  }
+
+  get held(): Claim {
+    return this.current?.held ?? NO_CLAIM;
+  }
+
+  get loadedAt(): number {
+    return this.current?.loadedAt ?? Infinity;
+  }
+
+  get served(): boolean {
+    return this.current?.served ?? false;
+  }
+
+  get expected(): boolean {
+    return !this.resting && !this.removed && !this.failure && !this.definition.terms.pinned;
+  }
+
+  get retiring(): StopCause | undefined {
+    const { current, definition } = this;
+    if (!current) return undefined;
+    if (this.removed || current.revision !== definition.revision) return "edit";
+    if ((this.phase === "primed" || this.phase === "priming") && !definition.terms.primedClaim) return "edit";
+    // The requests that caused a load are served before an unload takes effect.
+    return current.served || this.waiting.length === 0 ? current.unloads[0] : undefined;
+  }
+
+  redefine(definition: Definition<R>): void {
+    if (definition.revision !== this.definition.revision) {
+      [this.failure, this.failures, this.retryAt, this.primingMisses] = [undefined, 0, -Infinity, 0];
+    }
+    this.definition = definition;
+    this.removed = false;
+    const { current } = this;
+    // A claim grows when the engine is seen to hold more than was estimated.
+    if (current?.revision === definition.revision && ["loading", "resident"].includes(current.phase)) {
+      current.held = definition.terms.claim;
+    }
+  }
+
+  prime(): void {
+    const current = this.begin("priming", this.terms.primedClaim ?? NO_CLAIM);
+    current.run.prime().then(
+      (isHeld) => {
+        if (current.phase !== "priming") return;
+        clearTimeout(current.deadline);
+        this.primingMisses = isHeld ? 0 : this.primingMisses + 1;
+        if (isHeld) current.phase = "primed";
+        else this.stop("swap");
+        this.onChange();
+      },
+      (error: unknown) => this.failStart(current, new BerthError("engine_failed", messageOf(error))),
+    );
+  }
+
+  load(): void {
+    const [startedAt, primed] = [performance.now(), this.current !== undefined];
+    const current = this.begin("loading", this.terms.claim);
+    this.resting = false;
+    current.run.load().then(
+      () => {
+        if (current.phase !== "loading") return;
+        clearTimeout(current.deadline);
+        current.phase = "resident";
+        current.loadedAt = this.lastUsedAt = performance.now();
+        this.failure = undefined;
+        this.onChange();
+        this.observer.loaded(this.terms.name, { milliseconds: current.loadedAt - startedAt, primed });
+      },
+      (error: unknown) => this.failStart(current, new BerthError("engine_failed", messageOf(error))),
+    );
+  }
+
+  admit(count: number): void {
+    const { current } = this;
+    if (!current) return;
+    current.served = true;
+    for (const ticket of this.waiting.splice(0, count)) {
+      this.active.push(ticket);
+      ticket.admit(current.run);
+    }
+  }
+
+  refuse(error: BerthError, count = this.waiting.length): void {
+    for (const ticket of this.waiting.splice(0, count)) ticket.fail(error);
+  }
+
+  /** Forgets a request that has ended, whether or not it was admitted. */
+  leave(ticket: Ticket<R>): void {
+    if (this.active.includes(ticket)) this.lastUsedAt = performance.now();
+    for (const list of [this.active, this.waiting]) if (list.includes(ticket)) list.splice(list.indexOf(ticket), 1);
+    this.onChange();
+  }
+
+  /** Starts or ends a drain. `purpose` is what it makes way for. */
+  drainFor(purpose: string | undefined): void {
+    const { current } = this;
+    if (current?.phase !== "resident" || this.draining === (purpose !== undefined)) return;
+    this.draining = purpose !== undefined;
+    clearTimeout(current.deadline);
+    if (purpose === undefined) return;
+    const limit = `${formatDuration(this.policy.drainTimeoutMs)} (--drain-timeout)`;
+    const message = `The answer was cut: ${this.terms.name} had to make way for ${purpose}, and did not finish within ${limit}.`;
+    current.deadline = setTimeout(
+      () => this.cut("swap", new BerthError("answer_cut", message)),
+      this.policy.drainTimeoutMs,
+    );
+  }
+
+  /** Asks for the engine to end once its answers have. Returns the function that takes the request back. */
+  requestUnload(cause: StopCause): () => void {
+    const unloads = this.current?.unloads ?? [];
+    if (cause === "unload") this.resting = true;
+    unloads.push(cause);
+    return () => void unloads.splice(unloads.indexOf(cause), 1);
+  }
+
+  /** Restarts the idle timer, with a new length if one is given. */
+  touch(keepAliveMs?: number): void {
+    this.lastUsedAt = performance.now();
+    this.keepAliveMs = keepAliveMs ?? this.keepAliveMs;
+    this.onChange();
+  }
+
+  /** Ends the engine under any answers in progress. */
+  cut(cause: StopCause, error: BerthError): void {
+    for (const ticket of this.active.splice(0)) ticket.fail(error);
+    this.stop(cause);
+    this.onChange();
+  }
+
+  stop(cause: StopCause): void {
+    const { current } = this;
+    if (!current || current.phase === "stopping") return;
+    const [startedAt, wasResident] = [performance.now(), current.phase === "resident"];
+    clearTimeout(current.deadline);
+    current.phase = "stopping";
+    this.draining = false;
+    this.keepAliveMs = undefined;
+    if (cause === "idle") this.resting = true;
+    void current.run.stop().then(() => {
+      this.current = undefined;
+      this.onChange();
+      this.observer.stopped(this.terms.name, { milliseconds: performance.now() - startedAt, cause, wasResident });
+    });
+  }
+
+  private begin(phase: "priming" | "loading", held: Claim): Current<R> {
+    const current = (this.current ??= this.createCurrent());
+    Object.assign(current, { phase, held });
+    clearTimeout(current.deadline);
+    const message = `${this.terms.name} was not ready within ${formatDuration(this.policy.loadTimeoutMs)}. Raise --load-timeout if its disk is slow.`;
+    current.deadline = setTimeout(
+      () => this.failStart(current, new BerthError("load_timeout", message)),
+      this.policy.loadTimeoutMs,
+    );
+    return current;
+  }
+
+  private createCurrent(): Current<R> {
+    const { revision } = this.definition;
+    const run = this.definition.createRun();
+    const current: Current<R> = {
+      run,
+      revision,
+      phase: "loading",
+      held: NO_CLAIM,
+      loadedAt: Infinity,
+      served: false,
+      unloads: [],
+    };
+    void run.ended.then((account) => this.onEnded(current, new BerthError("engine_failed", account)));
+    return current;
+  }
+
+  private onEnded(current: Current<R>, error: BerthError): void {
+    if (current.phase === "primed") {
+      this.primingMisses += 1;
+      this.cut("failure", error);
+    } else if (current.phase === "resident") {
+      // Only an engine that keeps dying young is slowed down.
+      if (performance.now() - current.loadedAt > 60_000) this.failures = 0;
+      this.retryAt = performance.now() + backoff(++this.failures, 100, 30_000);
+      this.observer.failed(this.terms.name, error);
+      this.cut("failure", error);
+    } else {
+      this.failStart(current, error);
+    }
+  }
+
+  private failStart(current: Current<R>, error: BerthError): void {
+    if (current.phase !== "priming" && current.phase !== "loading") return;
+    this.failure = error;
+    this.retryAt = performance.now() + backoff(++this.failures, 2000, 60_000);
+    this.observer.failed(this.terms.name, error);
+    this.refuse(error);
+    this.cut("failure", error);
+  }
+}

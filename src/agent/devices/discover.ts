@@ -1,0 +1,82 @@
+import { messageOf } from "../../api/errors.ts";
+import type { ListedDevice, LlamaBuild } from "../engines/llama-build.ts";
+import type { Device } from "./device.ts";
+import { Nvml, type NvidiaGpu } from "./nvml.ts";
+
+export interface Discovery {
+  devices: Device[];
+  warnings: string[];
+}
+
+export const cpuDevice = (totalBytes: number): Device => ({ id: "cpu", name: "CPU", kind: "Cpu", totalBytes });
+
+/** The GPUs that the engine can use: NVIDIA's through NVML, and the rest through the engine's own list. */
+export async function discoverGpus(build: LlamaBuild): Promise<Discovery> {
+  const listed = await build.listDevices();
+  const warnings: string[] = [];
+  const warn = (error: unknown): undefined => void warnings.push(messageOf(error));
+  const nvml = await Nvml.open().catch(warn);
+  const devices = nvml ? await nvidiaDevices(nvml, listed, warn) : [];
+
+  // A build with two backends lists one card twice, and it must have one ledger.
+  const claimed = new Set(devices.map(({ name }) => name));
+  const backendOf = ({ name }: ListedDevice): string => name.replace(/\d+$/, "");
+  const others = listed.filter((entry) => {
+    const first = listed.find(({ description }) => description === entry.description) ?? entry;
+    return !claimed.has(entry.description) && backendOf(first) === backendOf(entry);
+  });
+  return { devices: [...devices, ...others.map((entry) => listedDevice(entry, build))], warnings };
+}
+
+async function nvidiaDevices(
+  nvml: Nvml,
+  listed: ListedDevice[],
+  warn: (error: unknown) => undefined,
+): Promise<Device[]> {
+  const count = (await nvml.count().catch(warn)) ?? 0;
+  const found = await Promise.all(Array.from({ length: count }, (_, index) => nvml.gpu(index).catch(warn)));
+  const gpus = found.filter((gpu) => gpu !== undefined).filter(isVisible);
+  const devices: Device[] = [];
+  for (const gpu of gpus) {
+    const sameName = listed.filter(({ description }) => description === gpu.name);
+    const [only] = sameName;
+    if (!only)
+      warn(`${gpu.name} is unused, because this build of llama.cpp does not list it. Use a CUDA or Vulkan build.`);
+    const hasCuda = sameName.some(({ name }) => name.startsWith("CUDA"));
+    // Only CUDA selects by UUID. Under another backend twins cannot be told apart, so the engine's list serves.
+    if (!only || (!hasCuda && sameName.length > 1)) continue;
+    const reading = await nvml.read(gpu.uuid).catch(warn);
+    if (!reading) continue;
+    devices.push({
+      id: gpu.uuid,
+      name: gpu.name,
+      kind: "Gpu",
+      totalBytes: reading.totalBytes,
+      selector: hasCuda ? { name: "CUDA0", env: { CUDA_VISIBLE_DEVICES: gpu.uuid } } : { name: only.name, env: {} },
+      read: () => nvml.read(gpu.uuid),
+    });
+  }
+  return devices;
+}
+
+/** NVML ignores CUDA_VISIBLE_DEVICES, but whoever set it means it. Indices are those that nvidia-smi shows. */
+function isVisible({ index, uuid }: NvidiaGpu): boolean {
+  const visible = process.env.CUDA_VISIBLE_DEVICES?.split(",").map((entry) => entry.trim());
+  return (
+    visible?.some((entry) => entry === String(index) || (entry.startsWith("GPU-") && uuid.startsWith(entry))) ?? true
+  );
+}
+
+function listedDevice({ name, description, totalBytes }: ListedDevice, build: LlamaBuild): Device {
+  const device: Device = { id: name, name: description, kind: "Gpu", totalBytes, selector: { name, env: {} } };
+  // Metal's figure for free memory counts only the process that asks.
+  if (/^(MTL|Metal)/.test(name)) return device;
+  return {
+    ...device,
+    read: async () => {
+      const entry = (await build.listDevices()).find((candidate) => candidate.name === name);
+      if (!entry) throw new Error(`llama.cpp no longer lists ${name}.`);
+      return { usedBytes: entry.totalBytes - entry.freeBytes, processes: [] };
+    },
+  };
+}

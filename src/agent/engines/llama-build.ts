@@ -1,0 +1,76 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { messageOf } from "../../api/errors.ts";
+import { MiB } from "../../api/units.ts";
+
+export interface ListedDevice {
+  name: string;
+  description: string;
+  totalBytes: number;
+  freeBytes: number;
+}
+
+/** What the loader and the GPU drivers read. The rest stays out: `LLAMA_ARG_*` would fill flags, and some run shells. */
+const INHERITED =
+  /^(PATH|HOME|TMPDIR|(DY)?LD_LIBRARY_PATH|(GGML|CUDA|NVIDIA|VK|RADV|MESA|HIP|HSA|ROCR|ROCM|ONEAPI|SYCL|ZES|OMP|MKL|XDG)_.*)$/;
+
+export const engineEnvironment = (env: NodeJS.ProcessEnv): NodeJS.ProcessEnv => ({
+  ...Object.fromEntries(Object.entries(env).filter(([name]) => INHERITED.test(name))),
+  // Huge pages make clearing the KV cache, and freeing it, several times faster.
+  GLIBC_TUNABLES: "glibc.malloc.hugetlb=1",
+});
+
+/** One llama-server binary. Flags drift between builds and an unknown one is fatal, so each is asked what it takes. */
+export class LlamaBuild {
+  version = "";
+  flags: ReadonlySet<string> = new Set();
+  private listing?: Promise<ListedDevice[]>;
+
+  private constructor(
+    readonly program: string,
+    /** Holds no library: ggml loads backends from the working directory. */
+    readonly workDir: string,
+  ) {}
+
+  static async inspect(program: string, workDir: string): Promise<LlamaBuild> {
+    const build = new LlamaBuild(program, workDir);
+    const [help, version] = await Promise.all([build.ask("--help"), build.ask("--version")]);
+    const flagColumns = help.match(/^-\S+(,\s+-\S+)*/gm) ?? [];
+    build.flags = new Set(flagColumns.flatMap((column) => column.split(/,\s+/)));
+    build.version = /^version: (.*)$/m.exec(version)?.[1] ?? "unknown";
+    return build;
+  }
+
+  /** The GPUs that it sees. Callers at the same moment share one run. */
+  listDevices(): Promise<ListedDevice[]> {
+    return (this.listing ??= this.ask("--list-devices")
+      .then(parseDeviceList)
+      .finally(() => (this.listing = undefined)));
+  }
+
+  private async ask(flag: string): Promise<string> {
+    const options = {
+      cwd: this.workDir,
+      env: engineEnvironment(process.env),
+      timeout: 60_000,
+      killSignal: "SIGKILL" as const,
+    };
+    try {
+      const { stdout, stderr } = await promisify(execFile)(this.program, [flag], options);
+      return `${stdout}\n${stderr}`;
+    } catch (error) {
+      throw new Error(`${this.program} cannot be run: ${messageOf(error)}`, { cause: error });
+    }
+  }
+}
+
+/** Rows with no memory, such as BLAS, are not GPUs. */
+export const parseDeviceList = (output: string): ListedDevice[] =>
+  [...output.matchAll(/^\s+(\S+): (.*) \((\d+) MiB, (\d+) MiB free\)$/gm)]
+    .map(([, name = "", description = "", total, free]) => ({
+      name,
+      description,
+      totalBytes: Number(total) * MiB,
+      freeBytes: Number(free) * MiB,
+    }))
+    .filter(({ totalBytes }) => totalBytes > 0);

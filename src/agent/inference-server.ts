@@ -1,0 +1,92 @@
+import { once } from "node:events";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { createServer, type Server } from "node:https";
+import type { TLSSocket } from "node:tls";
+import { BerthError, messageOf, toBerthError } from "../api/errors.ts";
+import { identityOf, type Credentials } from "../rpc/identity.ts";
+import {
+  encodeError,
+  ERROR_FIELD,
+  HOME_HEADER,
+  isInferencePath,
+  MAX_BODY_BYTES,
+  MODEL_HEADER,
+  OUTPUT_HEADER,
+} from "../rpc/inference.ts";
+import type { Address } from "../runtime/address.ts";
+import { pause } from "../runtime/time.ts";
+import type { Lease } from "./arbiter/arbiter.ts";
+import type { EngineRun } from "./engines/engine-run.ts";
+import type { Node } from "./node.ts";
+
+/** What a chat template may add to a request, such as a default system prompt or instructions for tools. */
+const TEMPLATE_TOKENS = 256;
+/** A dying engine's socket closes a moment before its end is known. */
+const OBITUARY_WAIT_MS = 1000;
+
+/** The only way to an engine: the gateway's requests, each under a lease. */
+export async function serveInference(node: Node, address: Address, credentials: Credentials): Promise<Server> {
+  const server = createServer({ ...credentials, requestCert: true, keepAliveTimeout: 120_000 }, (request, response) => {
+    answer(node, request, response).catch((error: unknown) => refuse(response, toBerthError(error)));
+  });
+  server.prependListener("secureConnection", (socket: TLSSocket) => {
+    if (identityOf(socket.getPeerCertificate())?.role !== "gateway") socket.destroy();
+  });
+  await once(server.listen(address), "listening");
+  return server;
+}
+
+async function answer(node: Node, request: IncomingMessage, response: ServerResponse): Promise<void> {
+  const { url: path = "", headers } = request;
+  if (request.method !== "POST" || !isInferencePath(path))
+    throw new BerthError("not_found", `${path} is not an inference route.`);
+  if (!(Number(headers["content-length"]) <= MAX_BODY_BYTES))
+    throw new BerthError("request_too_large", "The body is too large.");
+  const abandoned = new AbortController();
+  response.on("close", () => response.writableFinished || abandoned.abort());
+  const body = Buffer.concat((await request.toArray()) as Buffer[]);
+
+  // No token is shorter than a byte, which bounds the prompt without asking the engine.
+  const beyondPrompt = TEMPLATE_TOKENS + Number(headers[OUTPUT_HEADER] ?? Infinity);
+  const recount = async ({ process }: EngineRun): Promise<number> =>
+    (await process.countTokens(body.toString(), abandoned.signal)) + beyondPrompt;
+  const lease = await node.acquire(String(headers[MODEL_HEADER]), String(headers[HOME_HEADER]), {
+    tokens: body.length + beyondPrompt,
+    recount: Number.isFinite(beyondPrompt) ? recount : undefined,
+    signal: abandoned.signal,
+  });
+  try {
+    await relay(lease, path, body, response, abandoned.signal);
+  } catch (error) {
+    if (abandoned.signal.aborted) return;
+    await pause(OBITUARY_WAIT_MS, lease.cut);
+    throw toBerthError(lease.cut.reason ?? `The engine dropped the connection (${messageOf(error)}).`, "engine_failed");
+  } finally {
+    lease.release();
+  }
+}
+
+async function relay(
+  lease: Lease<EngineRun>,
+  path: string,
+  body: Buffer,
+  response: ServerResponse,
+  abandoned: AbortSignal,
+): Promise<void> {
+  const upstream = await lease.run.process.post(path, body, abandoned);
+  response.writeHead(upstream.statusCode ?? 502, {
+    "content-type": upstream.headers["content-type"] ?? "application/json",
+    trailer: ERROR_FIELD,
+  });
+  for await (const chunk of upstream) {
+    if (!response.write(chunk)) await once(response, "drain", { signal: AbortSignal.any([abandoned, lease.cut]) });
+  }
+  response.end();
+}
+
+function refuse(response: ServerResponse, error: BerthError): void {
+  const field = { [ERROR_FIELD]: encodeError(error) };
+  if (response.headersSent) response.addTrailers(field);
+  else response.writeHead(error.status, field);
+  response.end();
+}

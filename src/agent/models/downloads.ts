@@ -1,0 +1,139 @@
+import { createHash } from "node:crypto";
+import { mkdir, rm } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import type { PlacementSpec } from "../../api/model-placement.ts";
+import { ModelProblem } from "../../api/readiness.ts";
+import { parseSource } from "../../api/source.ts";
+import { sum } from "../../api/units.ts";
+import type { FileStart } from "../../gguf/header.ts";
+import { partsOf } from "../../gguf/parts.ts";
+import { StoredFile } from "../../runtime/stored.ts";
+import { localFile, type LocalFile } from "./folders.ts";
+import { resolveHub } from "./hub.ts";
+import { remoteFileSchema, remoteStart, resolveUrl, type Access, type RemoteFile } from "./remote-file.ts";
+import { partialPath, sizeOf, transfer } from "./transfer.ts";
+import type { Web } from "./web.ts";
+
+type Origin = Pick<PlacementSpec, "source" | "sha256">;
+
+const manifestSchema = z.object({ files: z.array(remoteFileSchema.omit({ url: true })) });
+type Manifest = z.infer<typeof manifestSchema>;
+
+/** The files of one source on this node's disk, shared by every placement of a namespace that names it. */
+export class Download {
+  /** Called as bytes arrive, whichever placement is fetching them. */
+  readonly progressListeners = new Set<(receivedBytes: number) => void>();
+  private readonly manifest: StoredFile<Manifest>;
+  private turn: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly web: Web,
+    private readonly origin: Origin,
+    private readonly dir: string,
+  ) {
+    this.manifest = new StoredFile(join(dir, "manifest.json"), 1, manifestSchema);
+  }
+
+  /** The parts, if all are here and whole. This needs no network. */
+  async local(): Promise<LocalFile[] | undefined> {
+    const files = (await this.manifest.readIfWhole())?.files;
+    if (!files) return undefined;
+    const parts = await Promise.all(this.paths(files.length).map((path) => localFile(path).catch(() => undefined)));
+    const whole = parts.filter(
+      (part, index): part is LocalFile => part !== undefined && part.bytes === files[index]?.bytes,
+    );
+    return whole.length === files.length ? whole : undefined;
+  }
+
+  async resolve(access: Access): Promise<{ files: RemoteFile[]; starts: FileStart[] }> {
+    const source = parseSource(this.origin.source);
+    const files =
+      source.scheme === "hf"
+        ? await resolveHub(this.web, source, access)
+        : await resolveUrl(this.web, this.origin.source, access);
+    const [first] = files;
+    const hex = this.origin.sha256?.toLowerCase();
+    if (hex && first) {
+      if (files.length > 1)
+        throw new ModelProblem(
+          "InvalidModel",
+          `spec.sha256 is the hash of one file, and this model has ${files.length} parts.`,
+        );
+      if (first.digest?.kind === "sha256" && first.digest.hex !== hex) {
+        throw new ModelProblem(
+          "InvalidModel",
+          `spec.sha256 is ${hex}, and the hub's file has the hash ${first.digest.hex}.`,
+        );
+      }
+      first.digest = { kind: "sha256", hex };
+    }
+    return { files, starts: files.map((file) => remoteStart(this.web, file, access)) };
+  }
+
+  /** Placements take turns, so the second finds the work done, or goes on with it if the first was deleted. */
+  fetch(files: readonly RemoteFile[], access: Access): Promise<void> {
+    const fetched = this.turn.then(() => this.fetchMissing(files, access));
+    this.turn = fetched.catch(() => undefined);
+    return fetched;
+  }
+
+  private async fetchMissing(files: readonly RemoteFile[], access: Access): Promise<void> {
+    access.signal.throwIfAborted();
+    await mkdir(this.dir, { recursive: true, mode: 0o700 });
+    const before = (await this.manifest.readIfWhole())?.files ?? [];
+    const jobs = this.paths(files.length).flatMap((path, index) =>
+      files[index] ? [{ path, file: files[index], old: before[index] }] : [],
+    );
+    for (const { path, file, old } of jobs) {
+      // Bytes of an earlier version of the file must not be joined to this one.
+      const isSame =
+        old?.bytes === file.bytes && old.digest?.hex === file.digest?.hex && old.validator === file.validator;
+      if (!isSame) await rm(partialPath(path), { force: true });
+      if (!isSame || (await sizeOf(path)) !== file.bytes) await rm(path, { force: true });
+    }
+    await this.manifest.write(manifestSchema.parse({ files }));
+
+    for (const [index, { path, file }] of jobs.entries()) {
+      if ((await sizeOf(path)) !== undefined) continue;
+      const earlierBytes = sum(files.slice(0, index), ({ bytes }) => bytes);
+      await transfer(this.web, file, path, access, (bytes) => {
+        for (const listener of this.progressListeners) listener(earlierBytes + bytes);
+      });
+    }
+  }
+
+  /** The names are Berth's own, so no server chooses where a file lands. */
+  private paths(count: number): string[] {
+    return partsOf(
+      join(this.dir, count === 1 ? "model.gguf" : `model-00001-of-${String(count).padStart(5, "0")}.gguf`),
+    );
+  }
+}
+
+/** Downloads are kept apart by namespace: one that could not fetch a model cannot use another's copy. */
+export class Downloads {
+  private readonly known = new Map<string, Download>();
+
+  constructor(
+    private readonly web: Web,
+    private readonly root: string,
+  ) {}
+
+  of(namespace: string, origin: Origin): Download {
+    const hash = createHash("sha256")
+      .update(`${origin.source}\n${origin.sha256?.toLowerCase() ?? ""}`)
+      .digest("hex");
+    const label =
+      origin.source
+        .replace(/\?.*/, "")
+        .split("/")
+        .at(-1)
+        ?.replace(/[^\w.-]+/g, "-")
+        .slice(0, 80) ?? "";
+    const dir = join(this.root, namespace, `${label}-${hash.slice(0, 16)}`);
+    const download = this.known.get(dir) ?? new Download(this.web, origin, dir);
+    this.known.set(dir, download);
+    return download;
+  }
+}

@@ -1,0 +1,200 @@
+import { codeOf, messageOf } from "../../api/errors.ts";
+import type { PlacementSpec } from "../../api/model-placement.ts";
+import { ModelProblem, type NotReady } from "../../api/readiness.ts";
+import { parseSource } from "../../api/source.ts";
+import { formatBytes, sum } from "../../api/units.ts";
+import { readHeader, type FileStart, type Header } from "../../gguf/header.ts";
+import { describeModel, type Shape } from "../../gguf/shape.ts";
+import type { Download as Progress } from "../../rpc/generated/berth.ts";
+import { backoff, Changes } from "../../runtime/time.ts";
+import type { Download, Downloads } from "./downloads.ts";
+import type { LocalFile, ModelFolders } from "./folders.ts";
+import type { RemoteFile } from "./remote-file.ts";
+import { WrongHash } from "./transfer.ts";
+import { RateLimited } from "./web.ts";
+
+export type FilesState =
+  | { whole: true; shape: Shape; parts: LocalFile[] }
+  /** `shape` is known once the header has been read, which is before a download begins. */
+  | { whole: false; shape?: Shape; notReady: NotReady; download?: Progress };
+
+/** What can change without making it another set of files. */
+export interface Demand {
+  /** Whether it has a home here. Without one, only its header is read. */
+  housed: boolean;
+  needsToken: boolean;
+  token?: string;
+  tokenProblem?: string;
+}
+
+export interface Stores {
+  folders: ModelFolders;
+  downloads: Downloads;
+}
+
+const RECHECK_MS = 2000;
+const PROGRESS_MS = 1000;
+
+const stampOf = (parts: readonly LocalFile[]): string => parts.map(({ stamp }) => stamp).join();
+
+async function readShape(parts: readonly FileStart[]): Promise<Shape> {
+  const headers: Header[] = [];
+  for (const part of parts) headers.push(await readHeader(part));
+  return describeModel(parts[0]?.name ?? "", headers);
+}
+
+/** One model's files on this node: finds or fetches them, and keeps watching, so that a mended fault clears itself. */
+export class ModelFiles {
+  state: FilesState = { whole: false, notReady: { reason: "Preparing", message: "Reading its header." } };
+  private readonly closed = new AbortController();
+  private attempt = new AbortController();
+  private readonly demandChanges = new Changes();
+  private readonly location: { path: string } | { download: Download };
+  private remote?: { files: RemoteFile[]; shape: Shape };
+  /** The last header read, so that an unchanged file is not read again, whole or damaged. */
+  private lastRead?: { stamp: string; shape: Promise<Shape> };
+
+  constructor(
+    namespace: string,
+    readonly origin: Pick<PlacementSpec, "source" | "sha256">,
+    private demand: Demand,
+    private readonly stores: Stores,
+    private readonly onChange: () => void,
+  ) {
+    const source = parseSource(origin.source);
+    this.location = source.scheme === "file" ? source : { download: stores.downloads.of(namespace, origin) };
+    void this.follow();
+  }
+
+  get stamp(): string | undefined {
+    return this.state.whole ? stampOf(this.state.parts) : undefined;
+  }
+
+  update(demand: Demand): void {
+    if (JSON.stringify(demand) === JSON.stringify(this.demand)) return;
+    this.demand = demand;
+    this.attempt.abort();
+    this.demandChanges.notify();
+  }
+
+  close(): void {
+    this.closed.abort();
+    this.attempt.abort();
+  }
+
+  /** Looks at the disk now. It is called before a swap, so that nothing is evicted for a file that has gone bad. */
+  async verify(): Promise<void> {
+    if (!this.state.whole) return;
+    try {
+      if (!(await this.findLocal()))
+        this.fail(new ModelProblem("Downloading", "Its download is missing or damaged, and is being fetched again."));
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  private async follow(): Promise<void> {
+    for (let failures = 0; !this.closed.signal.aborted;) {
+      const { signal } = (this.attempt = new AbortController());
+      const [demand, receivedBefore] = [this.demand, this.receivedBytes()];
+      let waitMs = RECHECK_MS;
+      try {
+        if (!(await this.findLocal()) && "download" in this.location) await this.fetch(this.location.download, signal);
+        failures = 0;
+      } catch (error) {
+        if (signal.aborted) continue;
+        failures = this.receivedBytes() > receivedBefore && !(error instanceof WrongHash) ? 1 : failures + 1;
+        if ("download" in this.location) waitMs = retryDelay(error, failures);
+        this.remote = undefined;
+        this.fail(error);
+      }
+      await this.demandChanges.until(() => this.demand !== demand, waitMs, this.closed.signal);
+    }
+  }
+
+  private async findLocal(): Promise<boolean> {
+    const parts =
+      "path" in this.location
+        ? await this.stores.folders.open(this.location.path)
+        : await this.location.download.local();
+    if (!parts) return false;
+    const stamp = stampOf(parts);
+    if (this.lastRead?.stamp !== stamp) this.lastRead = { stamp, shape: readShape(parts) };
+    const shape = await this.lastRead.shape.catch((error: unknown) => {
+      if (!(error instanceof ModelProblem && error.reason === "InvalidModel")) this.lastRead = undefined;
+      throw error;
+    });
+    if (this.stamp !== stamp) this.set({ whole: true, shape, parts });
+    return true;
+  }
+
+  private async fetch(download: Download, signal: AbortSignal): Promise<void> {
+    const { housed, needsToken, token, tokenProblem } = this.demand;
+    if (tokenProblem) throw new ModelProblem("SourceForbidden", tokenProblem);
+    if (needsToken && !token) throw new ModelProblem("Preparing", "Waiting for the operator to send its token.");
+    if (!this.remote) {
+      const { files, starts } = await download.resolve({ token, signal });
+      this.remote = { files, shape: await readShape(starts) };
+    }
+    const { files, shape } = this.remote;
+    if (!housed)
+      return this.set({ whole: false, shape, notReady: { reason: "Preparing", message: "Waiting for a home." } });
+
+    const totalBytes = sum(files, ({ bytes }) => bytes);
+    let shownAt = -Infinity;
+    const show = (receivedBytes: number): void => {
+      const message = `Downloading: ${Math.floor((100 * receivedBytes) / totalBytes)}% of ${formatBytes(totalBytes)}.`;
+      this.state = {
+        whole: false,
+        shape,
+        notReady: { reason: "Downloading", message },
+        download: { receivedBytes, totalBytes },
+      };
+      if (performance.now() - shownAt < PROGRESS_MS) return;
+      shownAt = performance.now();
+      this.onChange();
+    };
+    show(this.receivedBytes());
+    download.progressListeners.add(show);
+    await download.fetch(files, { token, signal }).finally(() => download.progressListeners.delete(show));
+    this.remote = undefined;
+    await this.findLocal();
+  }
+
+  private receivedBytes(): number {
+    return this.state.whole ? 0 : (this.state.download?.receivedBytes ?? 0);
+  }
+
+  private fail(error: unknown): void {
+    const isRemote = "download" in this.location;
+    const { reason, message } =
+      error instanceof ModelProblem
+        ? error
+        : new ModelProblem(
+            isRemote ? "DownloadFailed" : "InvalidModel",
+            codeOf(error) === "ENOSPC" ? `The disk is full: ${messageOf(error)}` : messageOf(error),
+          );
+    // A download keeps its sizing, and so its home and its progress, through a fault.
+    const kept = isRemote
+      ? { shape: this.state.shape, download: this.state.whole ? undefined : this.state.download }
+      : {};
+    this.set({ whole: false, ...kept, notReady: { reason, message } });
+  }
+
+  private set(state: FilesState): void {
+    const isSame =
+      !state.whole &&
+      !this.state.whole &&
+      state.notReady.message === this.state.notReady.message &&
+      state.shape === this.state.shape;
+    this.state = state;
+    if (!isSame) this.onChange();
+  }
+}
+
+function retryDelay(error: unknown, failures: number): number {
+  if (error instanceof RateLimited) return error.waitMs;
+  // Each of these tries costs a whole download, and after the second the fault is likely to be in the spec.
+  if (error instanceof WrongHash) return failures < 3 ? 2000 : 6 * 3_600_000;
+  return backoff(failures, 1000, 60_000);
+}

@@ -1,0 +1,104 @@
+import { resolve } from "node:path";
+import { InvalidArgumentError, Option } from "commander";
+import { messageOf } from "../api/errors.ts";
+import { parseDuration, parseQuantity } from "../api/units.ts";
+
+export const BERTH_NAMESPACE = "berth-system";
+const MAX_DURATION_MS = 24 * 3_600_000;
+
+/** Makes commander report a parser's message beside the flag's name. */
+const parser =
+  <T>(parse: (text: string) => T) =>
+  (text: string): T => {
+    try {
+      return parse(text);
+    } catch (error) {
+      throw new InvalidArgumentError(messageOf(error));
+    }
+  };
+
+function within(value: number, least: number, most: number, range: string): number {
+  if (!(Number.isInteger(value) && value >= least && value <= most)) throw new Error(`It must be ${range}.`);
+  return value;
+}
+
+export const integer = (least: number, most: number): ((text: string) => number) =>
+  parser((text) =>
+    within(/^\d+$/.test(text) ? Number(text) : NaN, least, most, `a whole number from ${least} to ${most}`),
+  );
+
+export const port = integer(1, 65_535);
+export const size = parser((text) =>
+  within(parseQuantity(text), 2 ** 20, Infinity, "at least 1Mi, with a unit, such as 8Gi"),
+);
+export const path = (text: string): string => resolve(text);
+
+const duration = parser((text) => within(parseDuration(text), 1, MAX_DURATION_MS, "from 1ms to 24h"));
+const hostPattern = parser((text) => {
+  if (!/^(\*|(\*\.)?[\w.-]+(:\d+)?)$/.test(text))
+    throw new Error("It must be a host such as models.example.com, *.example.com or *.");
+  return text;
+});
+
+const durationOption = (flag: string, description: string, standard: string): Option =>
+  new Option(`${flag} <duration>`, description).argParser(duration).default(parseDuration(standard), standard);
+
+const repeatable = (flags: string, description: string, parse: (text: string) => string): Option =>
+  new Option(flags, `${description} (repeatable)`).argParser((text, all: string[] | undefined) => [
+    ...(all ?? []),
+    parse(text),
+  ]);
+
+export const logLevel = (): Option =>
+  new Option("--log-level <level>", "the least severity to log")
+    .choices(["debug", "info", "warn", "error"])
+    .default("info");
+
+/** The agent's flags that `berth up` also takes. */
+export interface AgentTuning {
+  modelsDir?: string[];
+  allowHost?: string[];
+  maxWait: number;
+  drainTimeout: number;
+  loadTimeout: number;
+  queueTimeout: number;
+  maxQueued: number;
+  maxPrimed: number;
+}
+
+export const agentTuning = (): Option[] => [
+  repeatable("--models-dir <dir>", "a folder of GGUF files that file:// sources may name", path),
+  repeatable("--allow-host <host>", "a host to download from besides Hugging Face, such as *.example.com", hostPattern),
+  durationOption("--max-wait", "how long a busy model keeps its turn while another waits", "5s"),
+  durationOption("--drain-timeout", "how long answers may go on once their model must make way", "5m"),
+  durationOption("--load-timeout", "how long an engine may take to load", "5m"),
+  durationOption("--queue-timeout", "how long a request may wait for its model", "10m"),
+  new Option("--max-queued <n>", "requests that may wait on each node").argParser(integer(1, 100_000)).default(1024),
+  new Option("--max-primed <n>", "engines started ahead of need on each node; 0 turns priming off")
+    .argParser(integer(0, 64))
+    .default(3),
+];
+
+/** The gateway's flags that `berth up` also takes. */
+export interface GatewayTuning {
+  keepAlive: number;
+  allowOrigin?: string[];
+}
+
+export const gatewayTuning = (): Option[] => [
+  durationOption("--keep-alive", "the longest silence in a streamed answer before a comment is sent", "10s"),
+  repeatable(
+    "--allow-origin <origin>",
+    "a browser origin that may call /mcp, besides loopback",
+    parser((text) => new URL(text).origin),
+  ),
+];
+
+/** The command line that gives a child the same values. */
+export function forward(options: readonly Option[], values: object): string[] {
+  return options.flatMap((option) => {
+    const value = (values as Record<string, string | number | string[] | undefined>)[option.attributeName()];
+    const unit = option.flags.endsWith("<duration>") ? "ms" : "";
+    return [value ?? []].flat().map((item) => `${option.long ?? ""}=${item}${unit}`);
+  });
+}

@@ -1,0 +1,53 @@
+import { fastify, type FastifyBaseLogger, type FastifyInstance } from "fastify";
+import { BerthError } from "../api/errors.ts";
+import { INFERENCE_PATHS, MAX_BODY_BYTES } from "../rpc/inference.ts";
+import { addHealthRoutes, addMetricsRoute } from "../runtime/health.ts";
+import type { Authenticator } from "./auth/authenticator.ts";
+import { errorBody, errorHeaders, toRefusal } from "./errors.ts";
+import { addInferenceRoutes, type InferenceOptions } from "./inference/routes.ts";
+import { addMcpRoutes, type McpRouteOptions } from "./mcp/routes.ts";
+
+export interface GatewayParts extends InferenceOptions, McpRouteOptions {
+  authenticator: Authenticator;
+  log: FastifyBaseLogger;
+  isReady: () => boolean;
+}
+
+export function buildGateway(parts: GatewayParts): FastifyInstance {
+  const app = fastify({
+    loggerInstance: parts.log,
+    disableRequestLogging: true,
+    bodyLimit: MAX_BODY_BYTES,
+    routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
+  });
+  // Bodies reach the engine as they came, and `curl -d` works without a content type.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser("*", { parseAs: "buffer" }, (_request, body, done) => done(null, body));
+  app.setErrorHandler((error, request, reply) => {
+    const refusal = toRefusal(error);
+    if (refusal.code === "internal") request.log.error({ err: error }, "request failed");
+    return reply.code(refusal.status).headers(errorHeaders(refusal)).type("application/json").send(errorBody(refusal));
+  });
+  addHealthRoutes(app, parts.isReady);
+
+  void app.register((authenticated, _options, done) => {
+    authenticated.decorateRequest("caller");
+    authenticated.addHook("onRequest", async (request) => {
+      request.caller = await parts.authenticator.authenticate(request.headers);
+      if (!parts.isReady())
+        throw new BerthError("cluster_unreachable", "The gateway has not yet read the models from Kubernetes.");
+    });
+    authenticated.setNotFoundHandler(({ method, url }) => {
+      const routes = `POST ${Object.keys(INFERENCE_PATHS).join(", ")} and /mcp; GET /v1/models`;
+      throw new BerthError(
+        "not_found",
+        `There is no route ${method} ${url.split("?")[0] ?? ""}. There are: ${routes}.`,
+      );
+    });
+    addInferenceRoutes(authenticated, parts);
+    addMcpRoutes(authenticated, parts);
+    addMetricsRoute(authenticated, parts.metrics);
+    done();
+  });
+  return app;
+}

@@ -1,0 +1,80 @@
+import { z } from "zod";
+import { BerthError, messageOf } from "../../api/errors.ts";
+import type { InferencePath } from "../../rpc/inference.ts";
+
+export interface Request {
+  model: string;
+  stream: boolean;
+  outputTokens: number | undefined;
+}
+
+const limit = z.number().nullish();
+const common = z.looseObject({
+  model: z.string().min(1),
+  stream: z.boolean().nullish(),
+  n: limit,
+  n_cmpl: limit,
+  n_predict: limit,
+  max_tokens: limit,
+  max_completion_tokens: limit,
+  max_output_tokens: limit,
+});
+type Body = z.infer<typeof common>;
+
+const messages = common.extend({ messages: z.array(z.looseObject({ role: z.string() })).min(1) });
+const textOrList = z.union([z.string(), z.array(z.unknown()).min(1)], {
+  error: "expected a string, or a list that is not empty",
+});
+const texts = z.array(z.string()).min(1);
+
+/** Only what routing needs is checked, and what would otherwise cost a swap to find out. The rest is the engine's. */
+const ROUTES: Record<
+  InferencePath,
+  { schema: z.ZodType<Body>; limits?: (body: Body) => (number | null | undefined)[] }
+> = {
+  "/v1/chat/completions": {
+    schema: messages,
+    limits: (body) => [body.max_tokens, body.max_completion_tokens, body.n_predict],
+  },
+  "/v1/completions": {
+    schema: common.extend({ prompt: textOrList }),
+    limits: (body) => [body.max_tokens, body.n_predict],
+  },
+  "/v1/responses": { schema: common.extend({ input: textOrList }), limits: (body) => [body.max_output_tokens] },
+  "/v1/messages": { schema: messages, limits: (body) => [body.max_tokens] },
+  "/v1/messages/count_tokens": { schema: messages },
+  "/v1/embeddings": { schema: common.extend({ input: textOrList }) },
+  "/v1/rerank": { schema: common.extend({ query: z.string(), documents: texts }) },
+};
+
+export function parseJson(raw: Buffer | undefined): unknown {
+  try {
+    return JSON.parse(new TextDecoder().decode(raw));
+  } catch (error) {
+    throw new BerthError("invalid_request", `The body is not valid JSON: ${messageOf(error)}.`);
+  }
+}
+
+export function parseRequest(path: InferencePath, raw: Buffer | undefined): Request {
+  const { schema, limits } = ROUTES[path];
+  const parsed = schema.safeParse(parseJson(raw));
+  if (!parsed.success) {
+    const issues = parsed.error.issues
+      .slice(0, 3)
+      .map((issue) => `${issue.path.join(".") || "the body"}: ${issue.message}`);
+    throw new BerthError("invalid_request", `${issues.join("; ")}.`);
+  }
+  const body = parsed.data;
+  return {
+    model: body.model,
+    stream: Boolean(limits && body.stream),
+    outputTokens: limits ? mostOutput(body, limits(body)) : 0,
+  };
+}
+
+function mostOutput({ n, n_cmpl, prompt }: Body, limits: (number | null | undefined)[]): number | undefined {
+  const given = limits.filter((tokens) => typeof tokens === "number");
+  if (given.length === 0 || given.some((tokens) => tokens < 0)) return undefined;
+  const prompts = Array.isArray(prompt) && typeof prompt[0] !== "number" ? prompt.length : 1;
+  return Math.max(...given) * Math.max(1, n ?? 1, n_cmpl ?? 1) * prompts;
+}

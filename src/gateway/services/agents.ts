@@ -1,0 +1,66 @@
+import { Pool } from "undici";
+import { BerthError } from "../../api/errors.ts";
+import type { GpuNode } from "../../api/gpu-node.ts";
+import type { WatchCache } from "../../kube/watch-cache.ts";
+import { callUnary, dial } from "../../rpc/channel.ts";
+import { AgentClient, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
+import { nameOf, type Credentials } from "../../rpc/identity.ts";
+
+interface Connection {
+  pool: Pool;
+  client: AgentClient;
+}
+
+const ASK_TIMEOUT_MS = 2000;
+
+/** Connections to the agents, at the addresses that their GpuNodes give. */
+export class Agents {
+  private readonly connections = new Map<string, Connection>();
+
+  constructor(
+    private readonly nodes: WatchCache<GpuNode>,
+    private readonly credentials: Credentials,
+  ) {
+    nodes.onChange((name, current, previous) => {
+      if (JSON.stringify(current?.status?.endpoints) === JSON.stringify(previous?.status?.endpoints)) return;
+      const connection = this.connections.get(name);
+      this.connections.delete(name);
+      connection?.client.close();
+      // Answers in progress run to their end.
+      void connection?.pool.close();
+    });
+  }
+
+  pool(node: string): Pool {
+    return this.connect(node).pool;
+  }
+
+  async status(node: string): Promise<LiveStatus> {
+    const { client } = this.connect(node);
+    return callUnary(client.getStatus.bind(client), {}, ASK_TIMEOUT_MS);
+  }
+
+  async files(node: string): Promise<ModelFile[]> {
+    const { client } = this.connect(node);
+    return (await callUnary(client.listFiles.bind(client), {}, ASK_TIMEOUT_MS)).files;
+  }
+
+  private connect(node: string): Connection {
+    const known = this.connections.get(node);
+    if (known) return known;
+    const endpoints = this.nodes.get(node)?.status?.endpoints;
+    if (!endpoints) throw new BerthError("node_unreachable", `The agent of ${node} has not announced itself.`);
+    const peer = { role: "agent", node } as const;
+    const connection = {
+      // The agent holds the deadlines: a request may rightly wait minutes for its first byte.
+      pool: new Pool(`https://${endpoints.inference}`, {
+        connect: { ...this.credentials, servername: nameOf(peer), timeout: 5000 },
+        headersTimeout: 0,
+        bodyTimeout: 0,
+      }),
+      client: dial(AgentClient, endpoints.control, peer, this.credentials),
+    };
+    this.connections.set(node, connection);
+    return connection;
+  }
+}

@@ -1,0 +1,55 @@
+import { orderBy } from "../../api/collections.ts";
+import { BerthError } from "../../api/errors.ts";
+import { MODEL_PLACEMENTS, type ModelPlacement } from "../../api/model-placement.ts";
+import { indexNames, resolveName, type NameIndex } from "../../api/names.ts";
+import { keyOf } from "../../api/resource.ts";
+import { formatList } from "../../api/units.ts";
+import type { WatchCache } from "../../kube/watch-cache.ts";
+import type { Caller } from "../auth/authenticator.ts";
+import type { Rights, Verb } from "../auth/rights.ts";
+
+/** A placement that was applied an instant ago may still be on its way to the cache. */
+const CACHE_LAG_MS = 100;
+
+/** Finds models by the names that callers use. */
+export class Directory {
+  private index?: NameIndex;
+
+  constructor(
+    private readonly placements: WatchCache<ModelPlacement>,
+    private readonly rights: Rights,
+    private readonly sharedNamespaces: readonly string[],
+  ) {
+    placements.onChange(() => (this.index = undefined));
+  }
+
+  lookUp(caller: Caller, name: string): ModelPlacement | undefined {
+    this.index ??= indexNames(this.placements.list());
+    return resolveName(this.index, name, [caller.namespace, ...this.sharedNamespaces]);
+  }
+
+  /** The model, for a call that checks its own verb. One that the caller may not see does not exist for it. */
+  async find(caller: Caller, name: string): Promise<ModelPlacement> {
+    await this.placements.changes.until(() => this.lookUp(caller, name) !== undefined, CACHE_LAG_MS);
+    const found = this.lookUp(caller, name);
+    const [visible] = await this.rights.filter(caller, ["use", "get"], MODEL_PLACEMENTS, found ? [found] : []);
+    if (visible) return visible;
+    const names = (await this.list(caller)).map((placement) => this.nameFor(caller, placement));
+    const advice =
+      names.length > 0 ? `There are: ${formatList(names, 20)}.` : "There are none yet. Apply a ModelPlacement.";
+    throw new BerthError(
+      "model_not_found",
+      `There is no model "${name.slice(0, 300)}" that ${caller.user.username} may see. ${advice}`,
+    );
+  }
+
+  async list(caller: Caller, verbs: readonly Verb[] = ["use", "get"]): Promise<ModelPlacement[]> {
+    const visible = await this.rights.filter(caller, verbs, MODEL_PLACEMENTS, this.placements.list());
+    return visible.sort(orderBy(({ metadata }) => keyOf(metadata)));
+  }
+
+  /** The shortest name that leads this caller to the model. */
+  nameFor(caller: Caller, { metadata }: ModelPlacement): string {
+    return this.lookUp(caller, metadata.name)?.metadata.uid === metadata.uid ? metadata.name : keyOf(metadata);
+  }
+}

@@ -1,0 +1,174 @@
+import type { Dispatcher } from "undici";
+import { orderBy } from "../../api/collections.ts";
+import { BerthError, messageOf, type ErrorCode } from "../../api/errors.ts";
+import {
+  homeKey,
+  homesOf,
+  MODEL_PLACEMENTS,
+  type Home,
+  type ModelKind,
+  type ModelPlacement,
+} from "../../api/model-placement.ts";
+import { isObserved, refusalFor, whyNotReady } from "../../api/readiness.ts";
+import { keyOf } from "../../api/resource.ts";
+import type { WatchCache } from "../../kube/watch-cache.ts";
+import {
+  decodeError,
+  ERROR_FIELD,
+  HOME_HEADER,
+  INFERENCE_PATHS,
+  MODEL_HEADER,
+  OUTPUT_HEADER,
+  type InferencePath,
+} from "../../rpc/inference.ts";
+import type { Caller } from "../auth/authenticator.ts";
+import type { Rights } from "../auth/rights.ts";
+import type { Agents } from "./agents.ts";
+import type { Directory } from "./directory.ts";
+
+export interface Question {
+  model: string;
+  path: InferencePath;
+  body: Buffer | string;
+  /** The most tokens that it can generate, if it sets a limit. */
+  outputTokens: number | undefined;
+  signal: AbortSignal;
+  /** Called with `namespace/name` once the model is known. */
+  onResolved?(model: string): void;
+}
+
+/** The engine's own response. Reading `body` fails with a `BerthError` if the answer is cut. */
+export interface Answer {
+  status: number;
+  contentType: string;
+  body: AsyncIterable<Buffer>;
+}
+
+/** How long a request waits for a model that is new, moving or downloading, or whose agent is restarting. */
+const SETTLE_MS = 10_000;
+/** How long after an edit its requests wait for the operator, which may be away. */
+const EDIT_WAIT_MS = 2000;
+const RETRY_MS = 250;
+const PASSING: readonly ErrorCode[] = ["model_not_ready", "model_moved", "node_unreachable"];
+
+const ROUTE_OF: Record<ModelKind, string> = {
+  Chat: "a chat model. Use /v1/chat/completions",
+  Embedding: "an embedding model. Use /v1/embeddings",
+  Rerank: "a reranking model. Use /v1/rerank",
+};
+
+/** Sends each request from the watch cache straight to an agent. */
+export class InferenceService {
+  private readonly editedAt = new Map<string, number>();
+  private readonly inFlight = new Map<string, number>();
+
+  constructor(
+    private readonly placements: WatchCache<ModelPlacement>,
+    private readonly directory: Directory,
+    private readonly rights: Rights,
+    private readonly agents: Agents,
+  ) {
+    placements.onChange((key, current, previous) => {
+      if (!current || isObserved(current)) this.editedAt.delete(key);
+      else if (current.metadata.generation !== previous?.metadata.generation) this.editedAt.set(key, performance.now());
+    });
+  }
+
+  async ask(caller: Caller, question: Question): Promise<Answer> {
+    const giveUpAt = performance.now() + SETTLE_MS;
+    for (;;) {
+      const placement = await this.directory.find(caller, question.model);
+      const key = keyOf(placement.metadata);
+      await this.rights.require(caller, "use", MODEL_PLACEMENTS, placement.metadata);
+      question.onResolved?.(key);
+      try {
+        return await this.askAnyHome(placement, question);
+      } catch (error) {
+        const mayPass = error instanceof BerthError && PASSING.includes(error.code);
+        // A request that had queued for long gets another try when its model moves.
+        const hasTime =
+          performance.now() < giveUpAt ||
+          (mayPass && this.placements.get(key) !== placement && error.code === "model_moved");
+        if (!mayPass || !hasTime || question.signal.aborted) throw error;
+      }
+      await this.placements.changes.until(() => this.placements.get(key) !== placement, RETRY_MS, question.signal);
+    }
+  }
+
+  private async askAnyHome(placement: ModelPlacement, question: Question): Promise<Answer> {
+    const key = keyOf(placement.metadata);
+    const notReady = whyNotReady(placement);
+    const homes = homesOf(placement).toSorted(orderBy((home) => this.inFlight.get(`${key} ${homeKey(home)}`) ?? 0));
+    const isJustEdited = performance.now() - (this.editedAt.get(key) ?? -Infinity) < EDIT_WAIT_MS;
+    // Otherwise the agent has the last word: status may be stale, and it knows better.
+    if (notReady && (homes.length === 0 || isJustEdited || notReady.reason === "Suspended"))
+      throw refusalFor(key, notReady);
+    const kind = isObserved(placement) ? placement.status?.model?.kind : undefined;
+    if (kind && kind !== INFERENCE_PATHS[question.path])
+      throw new BerthError("invalid_request", `${key} is ${ROUTE_OF[kind]} with it, not ${question.path}.`);
+
+    let refusal: unknown;
+    for (const home of homes) {
+      try {
+        return await this.askHome(placement, home, question);
+      } catch (error) {
+        if (question.signal.aborted || (error instanceof BerthError && error.code === "queue_timeout")) throw error;
+        refusal ??= error;
+      }
+    }
+    throw refusal;
+  }
+
+  private async askHome(
+    { metadata }: ModelPlacement,
+    home: Home,
+    { path, body, outputTokens, signal }: Question,
+  ): Promise<Answer> {
+    const headers = {
+      [MODEL_HEADER]: metadata.uid,
+      [HOME_HEADER]: homeKey(home),
+      [OUTPUT_HEADER]: outputTokens?.toString(),
+    };
+    const pool = this.agents.pool(home.head);
+    const done = this.countInFlight(`${keyOf(metadata)} ${homeKey(home)}`);
+    const response = await pool.request({ method: "POST", path, headers, body, signal }).catch((error: unknown) => {
+      done();
+      throw new BerthError("node_unreachable", `The agent of ${home.head} does not answer (${messageOf(error)}).`);
+    });
+    // A failure is also thrown to whoever reads the body.
+    response.body.once("close", done).on("error", () => undefined);
+    const refusal = response.headers[ERROR_FIELD];
+    if (refusal === undefined) {
+      return {
+        status: response.statusCode,
+        contentType: String(response.headers["content-type"]),
+        body: readAnswer(response, home),
+      };
+    }
+    await response.body.dump();
+    throw decodeError(String(refusal));
+  }
+
+  private countInFlight(home: string): () => void {
+    const add = (change: number): void => {
+      const count = (this.inFlight.get(home) ?? 0) + change;
+      if (count > 0) this.inFlight.set(home, count);
+      else this.inFlight.delete(home);
+    };
+    add(1);
+    return () => add(-1);
+  }
+}
+
+async function* readAnswer(response: Dispatcher.ResponseData, { head }: Home): AsyncIterable<Buffer> {
+  try {
+    yield* response.body as AsyncIterable<Buffer>;
+  } catch (error) {
+    throw new BerthError(
+      "answer_cut",
+      `The answer was cut: the connection to the agent of ${head} broke (${messageOf(error)}).`,
+    );
+  }
+  const refusal = response.trailers[ERROR_FIELD];
+  if (refusal !== undefined) throw decodeError(refusal);
+}

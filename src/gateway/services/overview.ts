@@ -1,0 +1,211 @@
+import { groupBy, orderBy } from "../../api/collections.ts";
+import { findCondition } from "../../api/conditions.ts";
+import { BerthError } from "../../api/errors.ts";
+import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
+import { bestPhase, homesOf, type Home, type ModelPlacement } from "../../api/model-placement.ts";
+import { whyNotReady } from "../../api/readiness.ts";
+import { namespaceOf } from "../../api/resource.ts";
+import { displaySource, fileSource, parseSource } from "../../api/source.ts";
+import { formatList, sum } from "../../api/units.ts";
+import type { Resources } from "../../kube/resources.ts";
+import type { HomeUse, LiveStatus } from "../../rpc/generated/berth.ts";
+import type { Caller } from "../auth/authenticator.ts";
+import type { Rights } from "../auth/rights.ts";
+import type { Agents } from "./agents.ts";
+import type { Directory } from "./directory.ts";
+import type { ClusterDetails, ModelList, Status } from "./views.ts";
+
+export interface Scope {
+  node?: string;
+  device?: string;
+}
+
+/** What one caller may see, with each agent's live state. */
+interface Survey {
+  nodes: GpuNode[];
+  models: { name: string; placement: ModelPlacement; uses: (HomeUse & { node: string })[] }[];
+  live: Map<string, LiveStatus>;
+  unreachable: string[];
+}
+
+const isWithin = ({ shards }: Home, { node, device }: Scope): boolean =>
+  shards.some((shard) => (node ?? shard.node) === shard.node && (device ?? shard.device) === shard.device);
+
+/** Everything that only looks. None of it loads a model or keeps one loaded. */
+export class OverviewService {
+  constructor(
+    private readonly resources: Resources,
+    private readonly directory: Directory,
+    private readonly rights: Rights,
+    private readonly agents: Agents,
+  ) {}
+
+  async listModels(caller: Caller, scope: Scope): Promise<ModelList> {
+    const { nodes, models, live, unreachable } = await this.survey(caller, scope);
+    const answering = nodes.map(({ metadata }) => metadata.name).filter((node) => live.has(node));
+    const files = await Promise.all(
+      answering.map((node) => this.unplacedFiles(node).catch(() => void unreachable.push(node))),
+    );
+    return { models: models.map(describeModel), unplacedFiles: files.flatMap((found) => found ?? []), unreachable };
+  }
+
+  async status(caller: Caller, scope: Scope): Promise<Status> {
+    const { nodes, models, unreachable } = await this.survey(caller, scope);
+    const uses = models.flatMap(({ name, uses }) =>
+      uses.map((use) => ({ use, place: { model: name, node: use.node, device: use.device } })),
+    );
+    const modelProblems = models.flatMap(({ name, placement }) => {
+      const notReady = whyNotReady(placement);
+      return notReady && notReady.reason !== "Suspended"
+        ? [{ kind: "ModelPlacement" as const, name, ...notReady }]
+        : [];
+    });
+    const nodeProblems = nodes.flatMap(({ metadata: { name }, status }) =>
+      (status?.conditions ?? [])
+        .filter(({ type, status: value }) => (type === "Ready") !== (value === "True"))
+        .map(({ reason, message }) => ({ kind: "GpuNode" as const, name, reason, message })),
+    );
+    return {
+      resident: uses.flatMap(({ use: { home, claimedBytes, activeRequests }, place }) =>
+        home?.phase === "Resident" || home?.phase === "Loading"
+          ? [{ ...place, phase: home.phase, claimedBytes, activeRequests }]
+          : [],
+      ),
+      waiting: uses
+        .filter(({ use }) => use.waitingRequests > 0 || use.waitReason !== "")
+        .map(({ use, place }) => ({
+          ...place,
+          requests: use.waitingRequests,
+          longestWaitMs: use.longestWaitMs,
+          reason: use.waitReason,
+        })),
+      unhealthy: [...nodeProblems, ...modelProblems],
+      modelCount: models.length,
+      unreachable,
+    };
+  }
+
+  async clusterDetails(caller: Caller, scope: Scope): Promise<ClusterDetails> {
+    const { nodes, models, live, unreachable } = await this.survey(caller, scope);
+    const homes = models.flatMap(({ name, placement }) =>
+      homesOf(placement)
+        .filter((home) => isWithin(home, scope))
+        .map(({ head, shards }) => ({
+          model: name,
+          head,
+          kvCache: placement.spec.kvCache,
+          shards: shards.map(({ node, device, layers, bytes }, index) => {
+            const firstLayer = sum(shards.slice(0, index), (shard) => shard.layers);
+            return { node, device, firstLayer, lastLayer: firstLayer + layers - 1, bytes };
+          }),
+        })),
+    );
+    return { nodes: nodes.map((node) => describeNode(node, live.get(node.metadata.name), scope)), homes, unreachable };
+  }
+
+  /** The name of the one chat model that is loaded. */
+  async onlyResident(caller: Caller): Promise<string> {
+    const chatModels = (await this.survey(caller, {})).models.filter(
+      ({ placement }) => placement.status?.model?.kind === "Chat",
+    );
+    const resident = chatModels.filter(({ uses }) => uses.some(({ home }) => home?.phase === "Resident"));
+    if (resident[0] && resident.length === 1) return resident[0].name;
+    const names =
+      formatList(
+        (resident.length > 0 ? resident : chatModels).map(({ name }) => name),
+        20,
+      ) || "there are none yet";
+    throw new BerthError(
+      "invalid_request",
+      `${resident.length > 0 ? "Several chat models are" : "No chat model is"} loaded, so give \`model\`: ${names}.`,
+    );
+  }
+
+  private async survey(caller: Caller, scope: Scope): Promise<Survey> {
+    const isNarrowed = scope.node !== undefined || scope.device !== undefined;
+    const visibleNodes = await this.rights.filter(caller, ["get"], GPU_NODES, this.resources.nodes.list());
+    const nodes = visibleNodes
+      .filter(({ metadata }) => (scope.node ?? metadata.name) === metadata.name)
+      .sort(orderBy(({ metadata }) => metadata.name));
+    const placements = (await this.directory.list(caller)).filter(
+      (placement) => !isNarrowed || homesOf(placement).some((home) => isWithin(home, scope)),
+    );
+    if (scope.node !== undefined && nodes.length + placements.length === 0) {
+      throw new BerthError(
+        "not_found",
+        `There is no node "${scope.node}". There are: ${formatList(visibleNodes.map(({ metadata }) => metadata.name))}.`,
+      );
+    }
+
+    const heads = placements.flatMap(homesOf).map(({ head }) => head);
+    const asked = [...new Set([...nodes.map(({ metadata }) => metadata.name), ...heads])].filter(
+      (node) => (scope.node ?? node) === node,
+    );
+    const live = new Map<string, LiveStatus>();
+    await Promise.allSettled(asked.map(async (node) => live.set(node, await this.agents.status(node))));
+    const uses = [...live].flatMap(([node, { homes }]) => homes.map((use) => ({ ...use, node })));
+    const usesByUid = groupBy(
+      uses.filter(({ device }) => (scope.device ?? device) === device),
+      ({ uid }) => uid,
+    );
+    const models = placements.map((placement) => ({
+      name: this.directory.nameFor(caller, placement),
+      placement,
+      uses: usesByUid.get(placement.metadata.uid) ?? [],
+    }));
+    return { nodes, models, live, unreachable: asked.filter((node) => !live.has(node)) };
+  }
+
+  private async unplacedFiles(node: string): Promise<ModelList["unplacedFiles"]> {
+    const sources = this.resources.placements.list().map(({ spec }) => parseSource(spec.source));
+    const placed = new Set(sources.flatMap((source) => (source.scheme === "file" ? [source.path] : [])));
+    const files = await this.agents.files(node);
+    return files
+      .filter(({ path }) => !placed.has(path))
+      .map(({ path, bytes }) => ({ node, source: fileSource(path), sizeBytes: bytes }));
+  }
+}
+
+function describeModel({ name, placement, uses }: Survey["models"][number]): ModelList["models"][number] {
+  const { spec, status } = placement;
+  return {
+    name,
+    namespace: namespaceOf(placement),
+    aliases: spec.aliases ?? [],
+    source: displaySource(spec.source),
+    phase: bestPhase(uses.flatMap(({ home }) => home?.phase ?? [])) ?? status?.phase ?? "Pending",
+    residency: spec.residency,
+    kind: status?.model?.kind ?? null,
+    family: status?.model?.family ?? null,
+    quantization: status?.model?.quantization ?? null,
+    parameters: status?.model?.parameters ?? null,
+    sizeBytes: status?.model?.fileBytes ?? null,
+    estimatedMemoryBytes: status?.memory?.totalBytes ?? null,
+    contextLength: status?.model?.contextLength ?? null,
+    nodes: homesOf(placement).map(({ head }) => head),
+    problem: whyNotReady(placement)?.message,
+  };
+}
+
+function describeNode(node: GpuNode, live: LiveStatus | undefined, scope: Scope): ClusterDetails["nodes"][number] {
+  const devices = (node.status?.devices ?? []).filter(({ id }) => (scope.device ?? id) === id);
+  return {
+    name: node.metadata.name,
+    address: node.status?.endpoints?.control ?? null,
+    ready: findCondition(node, "Ready")?.status === "True",
+    cordoned: node.spec.cordoned,
+    engines: node.status?.engines ?? [],
+    activeRequests: live ? sum(live.homes, ({ activeRequests }) => activeRequests) : null,
+    waitingRequests: live ? sum(live.homes, ({ waitingRequests }) => waitingRequests) : null,
+    devices: devices.map((device) => {
+      const use = live?.devices.find(({ id }) => id === device.id);
+      const { claimedBytes = null, availableBytes = null, outsideBytes = null } = use ?? {};
+      const note = !use
+        ? "The agent did not answer."
+        : outsideBytes === null
+          ? "Outside use cannot be measured on this device."
+          : undefined;
+      return { ...device, claimedBytes, availableBytes, outsideBytes, note };
+    }),
+  };
+}

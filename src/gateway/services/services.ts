@@ -1,0 +1,38 @@
+import type { KubeClient } from "../../kube/client.ts";
+import type { Resources } from "../../kube/resources.ts";
+import type { Credentials } from "../../rpc/identity.ts";
+import { Rights } from "../auth/rights.ts";
+import { Agents } from "./agents.ts";
+import { ChangeService } from "./changes.ts";
+import { Directory } from "./directory.ts";
+import { InferenceService } from "./inference.ts";
+import { OverviewService } from "./overview.ts";
+import { TaskService } from "./tasks.ts";
+
+/** The one layer behind every interface. Each call takes its caller, and checks that caller's rights. */
+export interface Services {
+  directory: Directory;
+  inference: InferenceService;
+  overview: OverviewService;
+  changes: ChangeService;
+  tasks: TaskService;
+}
+
+export function createServices(
+  kube: KubeClient,
+  resources: Resources,
+  credentials: Credentials,
+  sharedNamespaces: readonly string[],
+): Services {
+  const rights = new Rights(kube);
+  const agents = new Agents(resources.nodes, credentials);
+  const directory = new Directory(resources.placements, rights, sharedNamespaces);
+  const tasks = new TaskService(kube, resources.tasks, rights);
+  return {
+    directory,
+    inference: new InferenceService(resources.placements, directory, rights, agents),
+    overview: new OverviewService(resources, directory, rights, agents),
+    changes: new ChangeService(kube, resources, directory, rights, tasks),
+    tasks,
+  };
+}

@@ -1,0 +1,96 @@
+import { BerthError } from "../../api/errors.ts";
+import { GPU_TASKS, isFinished, type GpuTask, type TaskSpec } from "../../api/gpu-task.ts";
+import { keyOf, REQUESTED_BY, type ObjectRef } from "../../api/resource.ts";
+import type { KubeClient } from "../../kube/client.ts";
+import type { WatchCache } from "../../kube/watch-cache.ts";
+import type { Caller } from "../auth/authenticator.ts";
+import type { Rights } from "../auth/rights.ts";
+
+export interface Patience {
+  /** Aborts when the caller has waited long enough, or has gone. The work goes on. */
+  signal: AbortSignal;
+  onProgress(progress: string): void;
+}
+
+export const requestedBy = ({ user }: Caller): Record<string, string> => ({ [REQUESTED_BY]: user.username });
+
+const sameWork = (a: TaskSpec, b: TaskSpec): boolean =>
+  a.action === b.action &&
+  a.model === b.model &&
+  a.node === b.node &&
+  a.force === b.force &&
+  a.keepAlive === b.keepAlive;
+
+/** Creates and follows GpuTasks. */
+export class TaskService {
+  constructor(
+    private readonly kube: KubeClient,
+    private readonly tasks: WatchCache<GpuTask>,
+    private readonly rights: Rights,
+  ) {}
+
+  /** Asking again for work that the caller has under way joins it. */
+  async start(caller: Caller, namespace: string, spec: TaskSpec): Promise<GpuTask> {
+    await this.rights.require(caller, "create", GPU_TASKS, { namespace });
+    const underWay = this.tasks
+      .list()
+      .filter(
+        ({ metadata }) =>
+          metadata.namespace === namespace && metadata.annotations?.[REQUESTED_BY] === caller.user.username,
+      )
+      .find((task) => !isFinished(task) && sameWork(task.spec, spec));
+    if (underWay) return underWay;
+    const subject = (spec.model ?? "all").replaceAll(".", "-").slice(0, 40);
+    const metadata = { generateName: `${spec.action.toLowerCase()}-${subject}-`, annotations: requestedBy(caller) };
+    return this.kube.create(GPU_TASKS, { metadata, spec }, namespace);
+  }
+
+  async get(caller: Caller, name: string): Promise<GpuTask> {
+    const ref = toRef(caller, name);
+    await this.rights.require(caller, "get", GPU_TASKS, ref);
+    const task = this.tasks.get(keyOf(ref)) ?? (await this.kube.get(GPU_TASKS, ref));
+    if (task) return task;
+    throw new BerthError(
+      "not_found",
+      `There is no task ${keyOf(ref)}. A cancelled task goes at once, and a finished one after an hour.`,
+    );
+  }
+
+  /** The task once it has finished, or as it stands when patience ends. */
+  async follow(task: GpuTask, patience: Patience): Promise<GpuTask> {
+    const key = keyOf(task.metadata);
+    const seen = { latest: task, isCached: false, isDeleted: false, progress: "" };
+    const hasEnded = (): boolean => {
+      const cached = this.tasks.get(key);
+      seen.isDeleted = seen.isCached && !cached;
+      if (cached) [seen.latest, seen.isCached] = [cached, true];
+      const progress = seen.latest.status?.progress ?? "";
+      if (progress !== seen.progress) patience.onProgress((seen.progress = progress));
+      return seen.isDeleted || isFinished(seen.latest);
+    };
+    await this.tasks.changes.until(hasEnded, Infinity, patience.signal);
+    if (seen.isDeleted) throw new BerthError("not_found", `The task ${key} was cancelled.`);
+    return seen.latest;
+  }
+
+  async cancel(caller: Caller, name: string): Promise<{ task: string; cancelled: boolean }> {
+    const ref = toRef(caller, name);
+    await this.rights.require(caller, "delete", GPU_TASKS, ref);
+    const task = await this.kube.get(GPU_TASKS, ref);
+    // A finished task is the record of what was done, and stays.
+    return {
+      task: keyOf(ref),
+      cancelled: task !== undefined && !isFinished(task) && (await this.kube.delete(GPU_TASKS, ref)),
+    };
+  }
+}
+
+/** `namespace/name`, or a bare name in the caller's namespace. */
+export function toRef(caller: Caller, text: string): Required<ObjectRef> {
+  const [, namespace = caller.namespace, name] = /^(?:([a-z0-9][a-z0-9-]*)\/)?([a-z0-9][a-z0-9.-]*)$/.exec(text) ?? [];
+  if (name) return { namespace, name };
+  throw new BerthError(
+    "invalid_request",
+    `"${text}" is not NAME or NAMESPACE/NAME, in lower-case letters, digits, - and .`,
+  );
+}

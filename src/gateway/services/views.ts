@@ -1,0 +1,99 @@
+import { z } from "zod";
+import { modelFactsSchema, phaseSchema } from "../../api/model-placement.ts";
+
+// What the reading services return. A figure that is not known is null.
+
+export const unreachableSchema = z
+  .array(z.string())
+  .describe("Nodes that did not answer, and are missing from this result.");
+
+export const modelListSchema = z.object({
+  models: z.array(
+    z.object({
+      name: z.string(),
+      namespace: z.string(),
+      aliases: z.array(z.string()),
+      source: z.string(),
+      phase: phaseSchema,
+      residency: z.string(),
+      kind: modelFactsSchema.shape.kind.nullable(),
+      family: z.string().nullable(),
+      quantization: z.string().nullable(),
+      parameters: z.number().nullable(),
+      sizeBytes: z.number().nullable(),
+      estimatedMemoryBytes: z.number().nullable(),
+      contextLength: z.number().nullable(),
+      nodes: z.array(z.string()),
+      problem: z.string().optional(),
+    }),
+  ),
+  unplacedFiles: z
+    .array(z.object({ node: z.string(), source: z.string(), sizeBytes: z.number() }))
+    .describe("Model files that no placement names. Give one's source to load_model."),
+  unreachable: unreachableSchema,
+});
+
+const place = { model: z.string(), node: z.string(), device: z.string() };
+
+export const statusSchema = z.object({
+  resident: z.array(z.object({ ...place, phase: phaseSchema, claimedBytes: z.number(), activeRequests: z.number() })),
+  waiting: z.array(z.object({ ...place, requests: z.number(), longestWaitMs: z.number(), reason: z.string() })),
+  unhealthy: z.array(
+    z.object({
+      kind: z.enum(["ModelPlacement", "GpuNode"]),
+      name: z.string(),
+      reason: z.string(),
+      message: z.string(),
+    }),
+  ),
+  modelCount: z.number(),
+  unreachable: unreachableSchema,
+});
+
+export const clusterDetailsSchema = z.object({
+  nodes: z.array(
+    z.object({
+      name: z.string(),
+      address: z.string().nullable(),
+      ready: z.boolean(),
+      cordoned: z.boolean(),
+      engines: z.array(z.object({ name: z.string(), version: z.string() })),
+      activeRequests: z.number().nullable(),
+      waitingRequests: z.number().nullable(),
+      devices: z.array(
+        z.object({
+          id: z.string(),
+          name: z.string(),
+          kind: z.string(),
+          totalBytes: z.number(),
+          allocatableBytes: z.number(),
+          claimedBytes: z.number().nullable(),
+          availableBytes: z.number().nullable(),
+          outsideBytes: z.number().nullable(),
+          note: z.string().optional().describe("Why a figure is null."),
+        }),
+      ),
+    }),
+  ),
+  homes: z.array(
+    z.object({
+      model: z.string(),
+      head: z.string(),
+      kvCache: z.string(),
+      shards: z.array(
+        z.object({
+          node: z.string(),
+          device: z.string(),
+          firstLayer: z.number(),
+          lastLayer: z.number(),
+          bytes: z.number(),
+        }),
+      ),
+    }),
+  ),
+  unreachable: unreachableSchema,
+});
+
+export type ModelList = z.infer<typeof modelListSchema>;
+export type Status = z.infer<typeof statusSchema>;
+export type ClusterDetails = z.infer<typeof clusterDetailsSchema>;

@@ -1,0 +1,119 @@
+import type { ClientDuplexStream } from "@grpc/grpc-js";
+import type { PlanNode } from "../planner/fleet.ts";
+import { detailsOf, dial } from "../rpc/channel.ts";
+import {
+  AgentClient,
+  type DesiredState,
+  type Endpoints,
+  type ModelReport,
+  type Report,
+  type TaskRequest,
+  type TaskResult,
+  type TaskUpdate,
+} from "../rpc/generated/berth.ts";
+import type { Credentials } from "../rpc/identity.ts";
+import type { Logger } from "../runtime/log.ts";
+
+/** Long enough for an agent to restart without its models being moved. */
+const GRACE_MS = 8000;
+const REDIAL_MS = 250;
+
+/** The operator's connection to one agent. It keeps the agent supplied with the latest desired state. */
+export class AgentLink {
+  state: PlanNode["link"] = "Awaited";
+  /** The last report. It outlives a broken connection until the grace period ends. */
+  report?: Report;
+  private models = new Map<string, ModelReport>();
+  private readonly client: AgentClient;
+  private stream?: ClientDuplexStream<DesiredState, Report>;
+  private desired?: { state: DesiredState; text: string };
+  private lastError = "";
+  private graceTimer?: NodeJS.Timeout;
+  private redialTimer?: NodeJS.Timeout;
+
+  constructor(
+    node: string,
+    readonly endpoints: Endpoints,
+    credentials: Credentials,
+    private readonly log: Logger,
+    private readonly onChange: () => void,
+  ) {
+    this.client = dial(AgentClient, endpoints.control, { role: "agent", node }, credentials);
+    this.startGrace();
+    this.connect();
+  }
+
+  modelReport(uid: string): ModelReport | undefined {
+    return this.models.get(uid);
+  }
+
+  send(state: DesiredState): void {
+    const text = JSON.stringify(state);
+    if (text === this.desired?.text) return;
+    this.desired = { state, text };
+    this.stream?.write(state);
+  }
+
+  async runTask(
+    request: TaskRequest,
+    onProgress: (progress: string) => void,
+    signal: AbortSignal,
+  ): Promise<TaskResult> {
+    const call = this.client.runTask(request);
+    const cancel = (): void => call.cancel();
+    signal.addEventListener("abort", cancel);
+    try {
+      let result: TaskResult | undefined;
+      for await (const update of call as AsyncIterable<TaskUpdate>) {
+        if (update.result) result = update.result;
+        else onProgress(update.progress);
+      }
+      if (!result) throw new Error("The agent ended the task without a result.");
+      return result;
+    } finally {
+      signal.removeEventListener("abort", cancel);
+    }
+  }
+
+  close(): void {
+    const { stream } = this;
+    this.stream = undefined;
+    clearTimeout(this.graceTimer);
+    clearTimeout(this.redialTimer);
+    stream?.cancel();
+    this.client.close();
+  }
+
+  private connect(): void {
+    const stream = (this.stream = this.client.sync());
+    stream.on("data", (report: Report) => {
+      if (this.stream !== stream) return;
+      clearTimeout(this.graceTimer);
+      this.update("Connected", report);
+    });
+    stream.on("error", (error) => {
+      if (this.stream === stream && this.lastError !== detailsOf(error))
+        this.log.warn({ cause: detailsOf(error) }, "the agent cannot be reached");
+      this.lastError = detailsOf(error);
+    });
+    stream.on("status", () => {
+      if (this.stream !== stream) return;
+      this.stream = undefined;
+      if (this.state === "Connected") this.startGrace();
+      this.redialTimer = setTimeout(() => this.connect(), REDIAL_MS);
+    });
+    if (this.desired) stream.write(this.desired.state);
+  }
+
+  private startGrace(): void {
+    this.state = "Awaited";
+    this.graceTimer = setTimeout(() => this.update("Lost", undefined), GRACE_MS);
+  }
+
+  private update(state: PlanNode["link"], report: Report | undefined): void {
+    this.state = state;
+    this.report = report;
+    this.models = new Map(report?.models.map((model) => [model.uid, model]));
+    this.onChange();
+  }
+}

@@ -1,0 +1,61 @@
+import { toConditions, type Verdict } from "../api/conditions.ts";
+import type { GpuNode, NodeStatus } from "../api/gpu-node.ts";
+import { keyOf } from "../api/resource.ts";
+import { formatBytes, formatList, sum } from "../api/units.ts";
+import type { Endpoints } from "../rpc/generated/berth.ts";
+import type { LinkView } from "./cluster.ts";
+import type { PlacementPlan } from "./plan.ts";
+
+type Link = LinkView & { endpoints: Endpoints };
+
+/** The one place where a GpuNode's status is decided. Undefined while its agent is awaited. */
+export function nodeStatus(
+  node: GpuNode,
+  link: Link | undefined,
+  models: readonly PlacementPlan[],
+  now: Date,
+): NodeStatus | undefined {
+  if (link?.state === "Awaited") return undefined;
+  const reported = link?.report?.devices.map(({ id, name, kind, totalBytes, allocatableBytes }) => ({
+    id,
+    name,
+    kind,
+    totalBytes,
+    allocatableBytes,
+  }));
+  const devices = reported ?? node.status?.devices ?? [];
+  const resident = models
+    .map(({ placement }) => placement.metadata)
+    .filter(({ uid }) => link?.modelReport(uid)?.homes.some(({ phase }) => phase === "Resident"));
+  return {
+    observedGeneration: node.metadata.generation,
+    endpoints: link?.endpoints,
+    devices,
+    engines: link?.report?.engines ?? node.status?.engines ?? [],
+    summary: {
+      devices: formatList(
+        devices.map(({ name }) => name),
+        4,
+      ),
+      memory: formatBytes(sum(devices, ({ allocatableBytes }) => allocatableBytes)),
+      resident: formatList(resident.map(keyOf).sort(), 4),
+    },
+    conditions: toConditions(node, verdicts(link), now),
+  };
+}
+
+function verdicts(link: Link | undefined): Verdict[] {
+  const notReady = (reason: string, message: string): Verdict[] => [{ type: "Ready", holds: false, reason, message }];
+  if (!link) return notReady("NoAgent", "No agent has announced itself for this node.");
+  if (!link.report)
+    return notReady(
+      "AgentUnreachable",
+      `The agent at ${link.endpoints.control} does not answer. See its log and the operator's.`,
+    );
+  const { devices, warnings } = link.report;
+  const broken = devices.flatMap(({ id, problem }) => (problem ? [`${id}: ${problem}`] : []));
+  if (broken.length === devices.length) return notReady("DevicesFailed", broken.join(" "));
+  const troubles = [...broken, ...warnings].join(" ");
+  const ready = { type: "Ready", holds: true, reason: "AgentReady", message: `The agent answers. ${troubles}`.trim() };
+  return troubles ? [ready, { type: "Degraded", holds: true, reason: "DeviceUnusable", message: troubles }] : [ready];
+}

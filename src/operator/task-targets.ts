@@ -1,0 +1,47 @@
+import type { GpuTask } from "../api/gpu-task.ts";
+import { homesOf, type Home, type ModelPlacement } from "../api/model-placement.ts";
+import { isUnderWay, refusalFor, whyNotReady } from "../api/readiness.ts";
+import { keyOf, namespaceOf } from "../api/resource.ts";
+import { formatList } from "../api/units.ts";
+
+export interface Target {
+  placement: ModelPlacement;
+  home: Home;
+}
+
+export type Readiness = { start: Target[]; note?: string } | { wait: string } | { fail: string; mayBeLag?: true };
+
+/** The homes that a task acts on, or why it cannot start. It never reaches beyond the task's own namespace. */
+export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]): Readiness {
+  const { action, model, node, force } = task.spec;
+  const own = placements.filter((placement) => namespaceOf(placement) === namespaceOf(task));
+  const targetsOf = (placement: ModelPlacement): Target[] =>
+    homesOf(placement)
+      .filter(({ head }) => node === undefined || head === node)
+      .map((home) => ({ placement, home }));
+  const isPinned = ({ spec }: ModelPlacement): boolean => spec.residency === "Pinned";
+
+  if (model === undefined) {
+    const pinned = own.filter(isPinned).map(({ metadata }) => keyOf(metadata));
+    const note = pinned.length > 0 ? `Pinned models stay loaded: ${formatList(pinned)}.` : undefined;
+    return { start: own.filter((placement) => !isPinned(placement)).flatMap(targetsOf), note };
+  }
+
+  const placement = own.find(({ metadata }) => metadata.name === model);
+  const name = keyOf({ namespace: namespaceOf(task), name: model });
+  if (!placement) return { fail: `There is no ModelPlacement ${name}.`, mayBeLag: true };
+  if (action === "Unload") {
+    if (!isPinned(placement)) return { start: targetsOf(placement) };
+    return force
+      ? { start: targetsOf(placement), note: "It is pinned, so it loads again." }
+      : { fail: `${name} is pinned, and would load again at once. Set its spec.residency to OnDemand or Suspended.` };
+  }
+
+  const notReady = whyNotReady(placement);
+  if (notReady && isUnderWay(notReady)) return { wait: notReady.message };
+  // Asking again is how an engine that failed gets its next try.
+  if (notReady && notReady.reason !== "EngineFailed")
+    return { fail: refusalFor(name, notReady).message, mayBeLag: true };
+  const targets = targetsOf(placement);
+  return targets.length > 0 ? { start: targets } : { fail: `${name} has no home on ${node ?? "any node"}.` };
+}
