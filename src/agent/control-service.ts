@@ -92,7 +92,10 @@ export class ControlService {
         this.reportIn(0);
       })
       .then(
-        (result) => call.end({ progress: "Done.", result }),
+        (result) => {
+          call.write({ progress: "Done.", result });
+          call.end();
+        },
         (error: unknown) => call.emit("error", { code: status.ABORTED, details: messageOf(error) }),
       );
   }

@@ -62,12 +62,14 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
 
   const metrics = new Metrics();
   const web = new Web(config.allowedHosts, config.hubEndpoint);
+  const engine = llamaCppEngine(build, children);
   const node = new Node({
-    engine: llamaCppEngine(build, children),
+    engine,
     monitor,
     stores: {
       folders: new ModelFolders(config.modelFolders),
       downloads: new Downloads(web, join(stateDir, "downloads")),
+      engine,
     },
     policy: config.policy,
     observer: createObserver(metrics, log),

@@ -1,4 +1,4 @@
-import { fastify, type FastifyBaseLogger, type FastifyInstance } from "fastify";
+import { fastify, LogController, type FastifyBaseLogger, type FastifyInstance } from "fastify";
 import { BerthError } from "../api/errors.ts";
 import { INFERENCE_PATHS, MAX_BODY_BYTES } from "../rpc/inference.ts";
 import { addHealthRoutes, addMetricsRoute } from "../runtime/health.ts";
@@ -13,11 +13,15 @@ export interface GatewayParts extends InferenceOptions, McpRouteOptions {
   isReady: () => boolean;
 }
 
+/** For receiving a request. Its answer may take as long as it needs. */
+const RECEIVE_TIMEOUT_MS = 300_000;
+
 export function buildGateway(parts: GatewayParts): FastifyInstance {
   const app = fastify({
     loggerInstance: parts.log,
-    disableRequestLogging: true,
+    logController: new LogController({ disableRequestLogging: true }),
     bodyLimit: MAX_BODY_BYTES,
+    requestTimeout: RECEIVE_TIMEOUT_MS,
     routerOptions: { ignoreTrailingSlash: true, ignoreDuplicateSlashes: true },
   });
   // Bodies reach the engine as they came, and `curl -d` works without a content type.
@@ -25,6 +29,8 @@ export function buildGateway(parts: GatewayParts): FastifyInstance {
   app.addContentTypeParser("*", { parseAs: "buffer" }, (_request, body, done) => done(null, body));
   app.setErrorHandler((error, request, reply) => {
     const refusal = toRefusal(error);
+    // Closing under a client that is still sending would hide the refusal behind a broken pipe.
+    reply.removeHeader("connection");
     if (refusal.code === "internal") request.log.error({ err: error }, "request failed");
     return reply.code(refusal.status).headers(errorHeaders(refusal)).type("application/json").send(errorBody(refusal));
   });

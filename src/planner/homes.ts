@@ -35,7 +35,8 @@ const accepts = (node: PlanNode, { spec }: PlanModel): boolean =>
 
 /** A local file may differ from node to node. A download is the same everywhere. */
 function sizingOn({ spec, findings }: PlanModel, node: string): PlanSizing | undefined {
-  const relevant = isLocal(spec.source) ? [findings.get(node)] : [findings.get(node), ...findings.values()];
+  const own = findings.get(node);
+  const relevant = own || isLocal(spec.source) ? [own] : [...findings.values()];
   return relevant.find((finding) => finding !== undefined && "sizing" in finding)?.sizing;
 }
 
@@ -51,7 +52,7 @@ function keepHomes(model: PlanModel, tally: Tally): Home[] {
     if (!spot || kept.length === model.spec.replicas || !accepts(spot.node, model) || spot.node.link === "Lost")
       continue;
     const finding = model.findings.get(spot.node.name);
-    if (finding && "problem" in finding && isLocal(model.spec.source)) continue;
+    if (finding && "problem" in finding) continue;
 
     // Until its node has sized the new spec, a home stands as it is.
     const sizing = sizingOn(model, spot.node.name);
@@ -103,8 +104,9 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
 function chooseReader(open: readonly PlanNode[], { findings }: PlanModel): PlanNode[] {
   const hasFailed = ({ name }: PlanNode): boolean => "problem" in (findings.get(name) ?? {});
   const reader = open.find((node) => findings.has(node.name) && !hasFailed(node));
-  if (reader) return [reader];
+  // A node that failed stays asked, or its failure would be forgotten and it would be chosen again.
   const failed = open.filter(hasFailed);
+  if (reader) return [...failed, reader];
   return [...failed, ...open.filter((node) => !hasFailed(node))].slice(0, Math.min(failed.length + 1, 3));
 }
 

@@ -60,7 +60,7 @@ function describeMisfit(misfit: {
   const { where, memory, pinnedBytes, availableBytes } = misfit;
   const parts = `${formatBytes(memory.weightsBytes)} weights, ${formatBytes(memory.kvBytes)} KV cache, ${formatBytes(memory.computeBytes)} compute`;
   const fixes = [
-    ...(memory.totalBytes - memory.kvBytes < availableBytes ? ["lower contextLength", "set kvCache to q8_0"] : []),
+    ...(memory.weightsBytes < availableBytes ? ["lower contextLength", "set kvCache to q8_0"] : []),
     ...(pinnedBytes > 0 ? ["unpin a model"] : []),
     "choose a smaller quantisation",
   ];

@@ -51,6 +51,7 @@ interface Current<R> {
   deadline?: NodeJS.Timeout;
 }
 
+/** After this many engines that could not be held, a model is not primed again until it has next loaded. */
 const MAX_PRIMING_MISSES = 3;
 
 /** One home of one model, and the only owner of its engine's state. */
@@ -145,7 +146,8 @@ export class Workload<R extends Run> implements WorkloadView {
       (isHeld) => {
         if (current.phase !== "priming") return;
         clearTimeout(current.deadline);
-        this.primingMisses = isHeld ? 0 : this.primingMisses + 1;
+        // With a request waiting, there is no time for another try.
+        this.primingMisses = isHeld ? 0 : this.waiting.length > 0 ? MAX_PRIMING_MISSES : this.primingMisses + 1;
         if (isHeld) current.phase = "primed";
         else this.stop("swap");
         this.onChange();
@@ -165,6 +167,7 @@ export class Workload<R extends Run> implements WorkloadView {
         current.phase = "resident";
         current.loadedAt = this.lastUsedAt = performance.now();
         this.failure = undefined;
+        this.primingMisses = 0;
         this.onChange();
         this.observer.loaded(this.terms.name, { milliseconds: current.loadedAt - startedAt, primed });
       },

@@ -17,7 +17,7 @@ export interface EngineProcess {
   readonly group: number | undefined;
   /** Resolves, with how it ended and its last output, once its process group is gone. */
   readonly ended: Promise<string>;
-  /** Holds it before it takes any weights. False if it could not be held within `mostBytes` of RAM. */
+  /** Holds it once it has read the tokenizer. False if it could not be held within `mostBytes` of RAM. */
   hold(mostBytes: number): Promise<boolean>;
   /** Lets it run. Resolves when it can answer, and never if it ends first. */
   ready(): Promise<void>;
@@ -34,5 +34,7 @@ export interface EngineProcess {
 export interface Engine {
   readonly name: string;
   readonly version: string;
+  /** Whether this build can load models of an architecture. */
+  knowsFamily(family: string): Promise<boolean>;
   start(launch: Launch): EngineProcess;
 }

@@ -1,7 +1,10 @@
 import { execFile } from "node:child_process";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
 import { promisify } from "node:util";
 import { messageOf } from "../../api/errors.ts";
 import { MiB } from "../../api/units.ts";
+import { emptyModel } from "../../gguf/empty-model.ts";
 
 export interface ListedDevice {
   name: string;
@@ -24,6 +27,7 @@ export const engineEnvironment = (env: NodeJS.ProcessEnv): NodeJS.ProcessEnv => 
 export class LlamaBuild {
   version = "";
   flags: ReadonlySet<string> = new Set();
+  private readonly families = new Map<string, Promise<boolean>>();
   private listing?: Promise<ListedDevice[]>;
 
   private constructor(
@@ -48,7 +52,22 @@ export class LlamaBuild {
       .finally(() => (this.listing = undefined)));
   }
 
-  private async ask(flag: string): Promise<string> {
+  /** No flag lists the architectures, so the build is shown a file that has nothing else, and its refusal is read. */
+  knowsFamily(family: string): Promise<boolean> {
+    const probe = async (): Promise<boolean> => {
+      const path = join(this.workDir, `family-${this.families.size}`);
+      await writeFile(`${path}.gguf`, emptyModel(family));
+      const refusal = await this.ask("--model", `${path}.gguf`, "--host", `${path}.sock`, "--device", "none").catch(
+        messageOf,
+      );
+      return !refusal.includes("unknown model architecture");
+    };
+    const known = this.families.get(family) ?? probe().catch(() => true);
+    this.families.set(family, known);
+    return known;
+  }
+
+  private async ask(...args: string[]): Promise<string> {
     const options = {
       cwd: this.workDir,
       env: engineEnvironment(process.env),
@@ -56,7 +75,7 @@ export class LlamaBuild {
       killSignal: "SIGKILL" as const,
     };
     try {
-      const { stdout, stderr } = await promisify(execFile)(this.program, [flag], options);
+      const { stdout, stderr } = await promisify(execFile)(this.program, args, options);
       return `${stdout}\n${stderr}`;
     } catch (error) {
       throw new Error(`${this.program} cannot be run: ${messageOf(error)}`, { cause: error });

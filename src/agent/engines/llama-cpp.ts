@@ -1,5 +1,5 @@
 import { EventEmitter, once } from "node:events";
-import { rm } from "node:fs/promises";
+import { realpath, rm } from "node:fs/promises";
 import { request, type IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -12,7 +12,8 @@ import type { Engine, EngineProcess, Launch } from "./engine.ts";
 import { llamaArguments } from "./llama-args.ts";
 import { engineEnvironment, type LlamaBuild } from "./llama-build.ts";
 
-const TOKENIZER_READ = "loading model tensors";
+/** Both come as the tokenizer is done. The first is fifty lines earlier, which helps in the race to stop the engine. */
+const TOKENIZER_READ = /token to piece cache size|loading model tensors/;
 const WEIGHTS_TAKEN = "model buffer size";
 /** Older builds also print "HTTP server is listening", before they load. */
 const READY = /: (server is )?listening on /;
@@ -24,6 +25,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children): Engine {
   return {
     name: "LlamaCpp",
     version: build.version,
+    knowsFamily: (family) => build.knowsFamily(family),
     start(launch) {
       // A socket in a private folder: no other user can reach the engine. Its file would block a second bind.
       const socket = join(children.scratchDir, `${++started}.sock`);
@@ -44,6 +46,7 @@ class LlamaServer implements EngineProcess {
   private readonly listening = once(this.milestones, "ready");
   private readonly output: string[] = [];
   private wantsHold = false;
+  private isHeld = false;
   private hasWeights = false;
   private isReady = false;
   private isKilled = false;
@@ -72,12 +75,12 @@ class LlamaServer implements EngineProcess {
     // The signal races the engine, so give it time to land and then look at what the process really has.
     await pause(2);
     const heldBytes = Number(/^RssAnon:\s+(\d+) kB/m.exec(this.proc("status") ?? "")?.[1] ?? 0) * 1024;
-    const hasMapped = this.proc("maps")?.includes(this.launch.path) ?? false;
-    return !this.hasWeights && !this.isReady && !hasMapped && heldBytes <= mostBytes;
+    const hasWeights = this.hasWeights || this.proc("maps")?.includes(await realpath(this.launch.path));
+    return !this.isReady && heldBytes + (hasWeights ? this.launch.shape.weightsBytes : 0) <= mostBytes;
   }
 
   async ready(): Promise<void> {
-    if (this.wantsHold) this.child.signal("SIGCONT");
+    if (this.isHeld) this.child.signal("SIGCONT");
     this.wantsHold = false;
     await this.listening;
   }
@@ -121,8 +124,9 @@ class LlamaServer implements EngineProcess {
   }
 
   private onLine(line: string): void {
-    if (this.wantsHold && line.includes(TOKENIZER_READ)) {
+    if (this.wantsHold && !this.isHeld && TOKENIZER_READ.test(line)) {
       this.child.signal("SIGSTOP");
+      this.isHeld = true;
       this.milestones.emit("held");
     }
     this.hasWeights ||= line.includes(WEIGHTS_TAKEN);

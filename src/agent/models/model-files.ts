@@ -7,6 +7,7 @@ import { readHeader, type FileStart, type Header } from "../../gguf/header.ts";
 import { describeModel, type Shape } from "../../gguf/shape.ts";
 import type { Download as Progress } from "../../rpc/generated/berth.ts";
 import { backoff, Changes } from "../../runtime/time.ts";
+import type { Engine } from "../engines/engine.ts";
 import type { Download, Downloads } from "./downloads.ts";
 import type { LocalFile, ModelFolders } from "./folders.ts";
 import type { RemoteFile } from "./remote-file.ts";
@@ -30,6 +31,7 @@ export interface Demand {
 export interface Stores {
   folders: ModelFolders;
   downloads: Downloads;
+  engine: Pick<Engine, "version" | "knowsFamily">;
 }
 
 const RECHECK_MS = 2000;
@@ -37,10 +39,14 @@ const PROGRESS_MS = 1000;
 
 const stampOf = (parts: readonly LocalFile[]): string => parts.map(({ stamp }) => stamp).join();
 
-async function readShape(parts: readonly FileStart[]): Promise<Shape> {
+async function readShape(parts: readonly FileStart[], { engine }: Stores): Promise<Shape> {
   const headers: Header[] = [];
   for (const part of parts) headers.push(await readHeader(part));
-  return describeModel(parts[0]?.name ?? "", headers);
+  const name = parts[0]?.name ?? "";
+  const shape = describeModel(name, headers);
+  if (await engine.knowsFamily(shape.family)) return shape;
+  const cause = `has the architecture "${shape.family}", which the node's llama.cpp (${engine.version}) does not know`;
+  throw new ModelProblem("InvalidModel", `${name} ${cause}. Use a newer build.`);
 }
 
 /** One model's files on this node: finds or fetches them, and keeps watching, so that a mended fault clears itself. */
@@ -119,7 +125,7 @@ export class ModelFiles {
         : await this.location.download.local();
     if (!parts) return false;
     const stamp = stampOf(parts);
-    if (this.lastRead?.stamp !== stamp) this.lastRead = { stamp, shape: readShape(parts) };
+    if (this.lastRead?.stamp !== stamp) this.lastRead = { stamp, shape: readShape(parts, this.stores) };
     const shape = await this.lastRead.shape.catch((error: unknown) => {
       if (!(error instanceof ModelProblem && error.reason === "InvalidModel")) this.lastRead = undefined;
       throw error;
@@ -134,7 +140,7 @@ export class ModelFiles {
     if (needsToken && !token) throw new ModelProblem("Preparing", "Waiting for the operator to send its token.");
     if (!this.remote) {
       const { files, starts } = await download.resolve({ token, signal });
-      this.remote = { files, shape: await readShape(starts) };
+      this.remote = { files, shape: await readShape(starts, this.stores) };
     }
     const { files, shape } = this.remote;
     if (!housed)

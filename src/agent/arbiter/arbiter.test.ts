@@ -1,0 +1,284 @@
+import fc from "fast-check";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { Arbiter } from "./arbiter.ts";
+
+const POLICY = {
+  maxWaitMs: 100,
+  drainTimeoutMs: 50_000,
+  loadTimeoutMs: 1000,
+  queueTimeoutMs: 60_000,
+  maxQueued: 100,
+  maxPrimed: 2,
+};
+const TERMS = { pinned: false, priority: 0, idleTimeoutMs: 1e9, slots: 2, contextTokens: 100 };
+const SILENT = { loaded() {}, stopped() {}, failed() {} };
+const after = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
+beforeEach(() => vi.useFakeTimers());
+afterEach(() => vi.useRealTimers());
+
+/** An arbiter over pretend engines, which keep their own account of memory and note every broken promise. */
+function simulate(capacity, models, policy = {}) {
+  const world = { runs: new Set(), violations: [], loads: [], revisions: models.map(() => 0) };
+  const take = (run, claim) => {
+    run.held = claim;
+    for (const [device, bytes] of Object.entries(capacity)) {
+      if ([...world.runs].reduce((total, { held }) => total + (held[device] ?? 0), 0) > bytes)
+        world.violations.push(`${device} is overdrawn`);
+    }
+  };
+  const createRun = ({ loadMs = 10, stopMs = 5, fails, overshoots, ...terms }, name) => {
+    const run = { name, held: {}, leases: new Set() };
+    run.ended = new Promise((resolve) => (run.die = resolve));
+    run.prime = () => (take(run, terms.primedClaim), after(5).then(() => !overshoots));
+    run.load = () => {
+      take(run, terms.claim);
+      world.loads.push(name);
+      return after(loadMs).then(() => (fails ? new Promise(() => run.die("it failed")) : (run.isReady = true)));
+    };
+    run.stop = async () => {
+      if ([...run.leases].some(({ cut }) => !cut.aborted)) world.violations.push(`${name} was evicted under a lease`);
+      run.isReady = false;
+      run.die("it was stopped");
+      await after(stopMs);
+      world.runs.delete(run);
+    };
+    if ([...world.runs].some((other) => other.name === name)) world.violations.push(`${name} runs twice`);
+    world.runs.add(run);
+    return run;
+  };
+  const views = Object.entries(capacity).map(([id, capacityBytes]) => ({
+    id,
+    capacityBytes,
+    outsideBytes: null,
+    measuredAt: Infinity,
+  }));
+  const arbiter = new Arbiter({ views: () => views, measure: async () => undefined }, { ...POLICY, ...policy }, SILENT);
+  const define = () =>
+    arbiter.define(
+      models.map((model, index) => ({
+        id: `m${index}`,
+        revision: `${world.revisions[index]}`,
+        terms: { ...TERMS, name: `m${index}`, ...model },
+        createRun: () => createRun(model, `m${index}`),
+      })),
+    );
+  define();
+
+  /** Resolves with "served", or with the code of the refusal. */
+  const ask = async (index, { holdMs = 10, tokens = 1, cancelMs, recount } = {}) => {
+    const cancel = new AbortController();
+    if (cancelMs !== undefined) setTimeout(() => cancel.abort(), cancelMs);
+    const lease = await arbiter
+      .acquire(`m${index}`, { tokens, recount, signal: cancel.signal })
+      .catch((error) => error);
+    if (lease instanceof Error) return lease.code;
+    if (lease.run.name !== `m${index}` || !(lease.run.isReady || lease.cut.aborted))
+      world.violations.push("a lease on the wrong engine");
+    const holders = [...lease.run.leases.add(Object.assign(lease, { tokens }))];
+    const isOverfull =
+      holders.length > 1 &&
+      !recount &&
+      holders.reduce((total, holder) => total + holder.tokens, 0) > TERMS.contextTokens;
+    if (holders.length > TERMS.slots || isOverfull) world.violations.push("too many leases");
+    await after(holdMs);
+    lease.run.leases.delete(lease);
+    lease.release();
+    return lease.cut.reason?.code ?? "served";
+  };
+  const resident = () =>
+    arbiter
+      .list()
+      .filter(({ phase }) => phase === "resident")
+      .map(({ id }) => id);
+  return { ...world, arbiter, define, ask, resident };
+}
+
+async function finish(work, milliseconds = 1000) {
+  const result = Promise.race([work, after(milliseconds).then(() => "unfinished")]);
+  await vi.advanceTimersByTimeAsync(milliseconds);
+  return result;
+}
+
+const sized = (...sizes) => sizes.map((gpu) => ({ claim: { gpu } }));
+
+test("simultaneous requests share one load", async () => {
+  const { ask, loads } = simulate({ gpu: 10 }, sized(6));
+  expect(await finish(Promise.all(Array.from({ length: 10 }, () => ask(0))))).toEqual(Array(10).fill("served"));
+  expect(loads).toEqual(["m0"]);
+});
+
+test("the victim is the one of lowest priority, and then the one used longest ago", async () => {
+  const { ask, resident } = simulate({ gpu: 9 }, [{ claim: { gpu: 3 }, priority: 1 }, ...sized(3, 3, 3)]);
+  for (const index of [0, 1, 2, 1, 3]) await finish(ask(index));
+  expect(resident()).toEqual(["m0", "m1", "m3"]);
+});
+
+test("a busy model yields after the maximum wait, and at once to a higher priority", async () => {
+  for (const [priority, least, most] of [
+    [0, 100, 140],
+    [1, 0, 40],
+  ]) {
+    const { ask } = simulate({ gpu: 10 }, [{ claim: { gpu: 6 } }, { claim: { gpu: 6 }, priority }]);
+    for (let turn = 0; turn < 90; turn++) void after(turn * 6).then(() => ask(0));
+    await vi.advanceTimersByTimeAsync(200);
+    const askedAt = performance.now();
+    const waitedMs = await finish(ask(1, { holdMs: 0 }).then(() => performance.now() - askedAt));
+    expect(waitedMs).toBeGreaterThanOrEqual(least);
+    expect(waitedMs).toBeLessThanOrEqual(most);
+  }
+});
+
+test("a drain is called off when the request that it was for leaves", async () => {
+  const { ask, loads } = simulate({ gpu: 10 }, sized(6, 6));
+  const outcomes = Promise.all([ask(0, { holdMs: 600 }), ask(1, { cancelMs: 300 }), after(200).then(() => ask(0))]);
+  expect(await finish(outcomes)).toEqual(["served", "answer_cut", "served"]);
+  expect(loads).toEqual(["m0"]);
+});
+
+test("a small model uses spare memory while a large one waits, but never the memory that it waits for", async () => {
+  const { ask, loads } = simulate({ gpu: 10 }, sized(5, 8, 3, 2));
+  await finish(
+    Promise.all([ask(0, { holdMs: 500 }), ...[1, 2, 3].map((index) => after(20 + index).then(() => ask(index)))]),
+  );
+  expect(loads).toEqual(["m0", "m3", "m1", "m2"]);
+});
+
+test("a claim that spans devices evicts on each", async () => {
+  const { ask, resident } = simulate({ x: 10, y: 10 }, [
+    { claim: { x: 6 } },
+    { claim: { y: 6 } },
+    { claim: { y: 2 } },
+    { claim: { x: 6, y: 6 } },
+  ]);
+  for (const index of [0, 1, 2, 3]) await finish(ask(index));
+  expect(resident()).toEqual(["m2", "m3"]);
+});
+
+test("a model that cannot fit beside the pinned ones is refused, and evicts nothing", async () => {
+  const { ask, resident } = simulate({ gpu: 10 }, [{ claim: { gpu: 5 }, pinned: true }, ...sized(4, 6)]);
+  await finish(ask(1));
+  expect(await finish(ask(2), 1)).toBe("model_does_not_fit");
+  expect(resident()).toEqual(["m0", "m1"]);
+});
+
+test("primed engines give way before any loaded model, and come back when there is room", async () => {
+  const { ask, arbiter } = simulate({ gpu: 10 }, [...sized(5, 5), { claim: { gpu: 5 }, primedClaim: { gpu: 1 } }]);
+  const phases = () => arbiter.list().map(({ phase }) => phase);
+  await finish(ask(0));
+  expect(phases()).toEqual(["resident", "unloaded", "primed"]);
+  await finish(ask(1));
+  expect(phases()).toEqual(["resident", "resident", "unloaded"]);
+  await finish(arbiter.unload("m0", false, new AbortController().signal));
+  expect(phases()).toEqual(["unloaded", "resident", "primed"]);
+});
+
+test("requests share the context once a tighter count shows that they fit", async () => {
+  const { ask, arbiter } = simulate({ gpu: 10 }, sized(6));
+  void Promise.all([1, 2].map(() => ask(0, { tokens: 90, holdMs: 500, recount: () => after(50).then(() => 40) })));
+  await vi.advanceTimersByTimeAsync(30);
+  expect(arbiter.get("m0").active).toHaveLength(1);
+  await vi.advanceTimersByTimeAsync(50);
+  expect(arbiter.get("m0").active).toHaveLength(2);
+});
+
+test("a request that waits too long is told the limit and the cause", async () => {
+  const { ask, arbiter } = simulate({ gpu: 10 }, sized(6, 6), { queueTimeoutMs: 500 });
+  void ask(0, { holdMs: 900 });
+  const refusal = arbiter
+    .acquire("m1", { tokens: 1, signal: new AbortController().signal })
+    .catch(({ message }) => message);
+  expect(await finish(refusal)).toBe(
+    "m1 did not take the request within 500ms (--queue-timeout). It needs the memory of m0, which is in use.",
+  );
+});
+
+const rarely = fc.nat(7).map((n) => n === 0);
+const anyModel = fc
+  .record({
+    claim: fc.dictionary(fc.constantFrom("x", "y"), fc.integer({ min: 2, max: 11 }), {
+      minKeys: 1,
+      noNullPrototype: true,
+    }),
+    canPrime: fc.boolean(),
+    pinned: rarely,
+    priority: fc.nat(2),
+    idleTimeoutMs: fc.constantFrom(0, 50, 1e9),
+    loadMs: fc.constantFrom(1, 20, 300, 300, 2000),
+    stopMs: fc.nat(50),
+    fails: rarely,
+    overshoots: rarely,
+  })
+  .map(({ canPrime, ...model }) => ({
+    ...model,
+    primedClaim: canPrime ? { [Object.keys(model.claim)[0]]: 1 } : undefined,
+  }));
+
+const anyEvent = fc.record({
+  atMs: fc.nat(1500),
+  model: fc.nat(4),
+  action: fc.constantFrom(...Array(10).fill("ask"), "unload", "force", "edit", "crash"),
+  holdMs: fc.nat(300),
+  tokens: fc.constantFrom(1, 60, Infinity),
+  cancelMs: fc.option(fc.nat(200), { nil: undefined, freq: 2 }),
+});
+
+test("under any load and faults: the ledger is never overdrawn, no leased model is evicted, and every request ends", async () => {
+  const seen = new Set();
+  const property = fc.asyncProperty(
+    fc.array(anyModel, { minLength: 5, maxLength: 5 }),
+    fc.array(anyEvent, { minLength: 10, maxLength: 60 }),
+    async (models, events) => {
+      vi.clearAllTimers();
+      const world = simulate({ x: 10, y: 10 }, models);
+      const act = ({ action, model, ...request }) => {
+        if (action === "ask") return world.ask(model, request);
+        if (action === "edit") return world.define(world.revisions[model]++);
+        if (action === "crash") return [...world.runs].find(({ name }) => name === `m${model}`)?.die("it crashed");
+        return world.arbiter.unload(`m${model}`, action === "force", new AbortController().signal);
+      };
+      // Less than the queue's own time limit, which must not be what ends a request.
+      const outcomes = await finish(
+        Promise.all(events.map((event) => after(event.atMs).then(() => act(event)))),
+        40_000,
+      );
+      expect(outcomes).not.toBe("unfinished");
+      for (const outcome of outcomes) seen.add(outcome);
+      await finish(world.arbiter.close(new Error("closing")));
+      expect({ violations: world.violations, running: world.runs.size }).toEqual({ violations: [], running: 0 });
+    },
+  );
+  await fc.assert(property, { seed: 1, numRuns: 300 });
+  expect([...seen]).toEqual(
+    expect.arrayContaining(["served", "answer_cut", "engine_failed", "load_timeout", "model_does_not_fit"]),
+  );
+});
+
+test("with no faults, every request that fits is served, and no load is wasted", async () => {
+  const healthy = anyModel.map((model) => ({
+    ...model,
+    claim: { x: 2 + (model.stopMs % 9) },
+    primedClaim: model.primedClaim && { x: 1 },
+    pinned: false,
+    fails: false,
+    loadMs: Math.min(model.loadMs, 300),
+  }));
+  const property = fc.asyncProperty(
+    fc.array(healthy, { minLength: 5, maxLength: 5 }),
+    fc.array(anyEvent, { minLength: 1, maxLength: 40 }),
+    async (models, events) => {
+      vi.clearAllTimers();
+      const { ask, loads } = simulate({ x: 10 }, models);
+      const outcomes = Promise.all(
+        events.map(({ atMs, model, holdMs, tokens }) => after(atMs).then(() => ask(model, { holdMs, tokens }))),
+      );
+      expect(await finish(outcomes, 40_000)).toEqual(events.map(() => "served"));
+      for (const index of models.keys()) {
+        expect(loads.filter((name) => name === `m${index}`).length).toBeLessThanOrEqual(
+          events.filter(({ model }) => model === index).length,
+        );
+      }
+    },
+  );
+  await fc.assert(property, { seed: 2, numRuns: 200 });
+});

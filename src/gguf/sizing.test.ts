@@ -1,0 +1,58 @@
+import { expect, test } from "vitest";
+import { describeModel } from "./shape.ts";
+import { estimateMemory, runSettings } from "./sizing.ts";
+
+const SPEC = { parallel: 4, kvCache: "f16" };
+const tensor = (name) => ({ name, shape: [512, 1000], type: { name: "F16" }, elements: 512_000, bytes: 1_024_000 });
+
+function shapeOf(keys, family = "llama", tensors = ["token_embd.weight", "output.weight"]) {
+  const own = { block_count: 4, embedding_length: 512, context_length: 131072, "attention.head_count": 8, ...keys };
+  const metadata = new Map([
+    ["general.architecture", family],
+    ...Object.entries(own).map(([key, value]) => [`${family}.${key}`, value]),
+  ]);
+  return describeModel("m.gguf", [{ metadata, tensors: tensors.map(tensor), fileBytes: 1 }]);
+}
+
+const estimate = (shape, spec = {}, device = "Cpu") =>
+  estimateMemory(shape, runSettings(shape, { ...SPEC, ...spec }), device);
+
+test("the context is 8192, or the trained length if less", () => {
+  expect(runSettings(shapeOf({}), SPEC).context).toBe(8192);
+  expect(runSettings(shapeOf({ context_length: 2048 }), SPEC).context).toBe(2048);
+});
+
+test("the KV cache follows heads, type, padding and latent attention", () => {
+  expect(estimate(shapeOf({})).kvBytes).toBe(4 * 8192 * 8 * 128 * 2);
+  expect(estimate(shapeOf({ "attention.head_count_kv": [0, 2, 0, 4] })).kvBytes).toBe(8192 * 6 * 128 * 2);
+  expect(estimate(shapeOf({}), { contextLength: 1000, kvCache: "q8_0" }).kvBytes).toBe((4 * 1024 * 8 * 128 * 34) / 32);
+  const latent = {
+    "attention.head_count_kv": 1,
+    "attention.key_length": 576,
+    "attention.value_length": 512,
+    "attention.key_length_mla": 192,
+  };
+  expect(estimate(shapeOf(latent)).kvBytes).toBe(4 * 8192 * 576 * 2);
+});
+
+test("a recurrent layer holds state for each slot, whatever the context", () => {
+  const mamba = shapeOf(
+    { "attention.head_count": 0, "ssm.conv_kernel": 4, "ssm.inner_size": 1024, "ssm.state_size": 16 },
+    "mamba",
+  );
+  expect(estimate(mamba, { contextLength: 100_000 }).kvBytes).toBe(4 * (3 * 1024 + 16 * 1024) * 4 * 4);
+});
+
+test("a GPU is not charged the input embeddings, unless the output layer shares them", () => {
+  expect(estimate(shapeOf({}), {}, "Gpu").weightsBytes).toBe(1_024_000);
+  expect(estimate(shapeOf({}, "llama", ["token_embd.weight"]), {}, "Gpu").weightsBytes).toBe(1_024_000);
+  expect(estimate(shapeOf({})).weightsBytes).toBe(2_048_000);
+});
+
+test("the kind of model follows from its header", () => {
+  expect(shapeOf({}).kind).toBe("Chat");
+  expect(shapeOf({ pooling_type: 3 }, "qwen3").kind).toBe("Embedding");
+  expect(shapeOf({ pooling_type: 4 }, "qwen3").kind).toBe("Rerank");
+  expect(shapeOf({}, "nomic-bert").kind).toBe("Embedding");
+  expect(() => shapeOf({}, "clip", ["v.patch_embd.weight"])).toThrow('m.gguf is a GGUF file of the family "clip"');
+});

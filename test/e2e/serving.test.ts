@@ -1,0 +1,4 @@
+import { defaultLlama } from "../support/programs.ts";
+import { servingSuite } from "../support/serving-suite.ts";
+
+servingSuite(defaultLlama);

@@ -1,0 +1,44 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { cacheDir, findOnPath, install, PACKAGES, provide } from "../../src/cli/up/toolbox.ts";
+
+const forever = new AbortController().signal;
+
+export const inRepo = (path) => fileURLToPath(new URL(`../../${path}`, import.meta.url));
+
+export const kubectlProgram = () => provide(PACKAGES.kubectl, forever);
+
+/** The folder of the llama-server that `berth up` would choose. */
+export const defaultLlama = async () => dirname(await provide(PACKAGES.llamaServer, forever));
+
+/** Why Debian's build cannot be had here, if it cannot. */
+export const debianLlamaMissing =
+  !existsSync(join(cacheDir(), "debian-llama-cpp", ".complete")) &&
+  !(
+    process.arch === "x64" &&
+    findOnPath("apt-get") &&
+    findOnPath("patchelf") &&
+    existsSync("/usr/share/keyrings/debian-archive-keyring.gpg")
+  )
+    ? "Debian's llama.cpp needs an x86-64 Debian machine with patchelf"
+    : undefined;
+
+/** The folder of Debian's build, which is newer than conda-forge's and has other flags. */
+export function debianLlama() {
+  const dir = join(cacheDir(), "debian-llama-cpp");
+  if (!existsSync(join(dir, ".complete"))) {
+    execFileSync(inRepo("test/support/debian-llama-cpp"), [dir], { stdio: ["ignore", 2, 2] });
+    writeFileSync(join(dir, ".complete"), "");
+  }
+  return join(dir, "bin");
+}
+
+export const ollamaProgram = () => provide({ program: "ollama", spec: "ollama=0.24=cpu*" }, forever);
+
+/** The folder of NVIDIA's own nvml.h. */
+export async function nvmlHeaderDir() {
+  const prefix = await install({ program: "nvml.h", spec: "cuda-nvml-dev=13", installOptions: ["--no-deps"] }, forever);
+  return join(prefix, "targets", process.arch === "x64" ? "x86_64-linux" : "sbsa-linux", "include");
+}
