@@ -65,7 +65,7 @@ spec:
                   type: string
                   maxLength: 4096
                   x-kubernetes-validations:
-                    - rule: self.matches(r'^(file:\/\/\/.+|https:\/\/[^\/@\s]+\/.+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/.+)?)$')
+                    - rule: self.matches(r'^(file:\/\/\/[^\x00-\x1f\x7f]+|https:\/\/[\w.:\[\]-]+\/[^\x00-\x1f\x7f]+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/[^\x00-\x1f\x7f]+)?)$')
                       message: must be hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or
                         file:///PATH
                   description: "The GGUF file: hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH, or file:///PATH inside a

@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { createServer, type Server } from "node:https";
 import type { TLSSocket } from "node:tls";
 import { BerthError, messageOf, toBerthError } from "../api/errors.ts";
+import { formatDuration } from "../api/units.ts";
 import { identityOf, type Credentials } from "../rpc/identity.ts";
 import {
   encodeError,
@@ -15,7 +16,6 @@ import {
 } from "../rpc/inference.ts";
 import type { Address } from "../runtime/address.ts";
 import { pause } from "../runtime/time.ts";
-import type { Lease } from "./arbiter/arbiter.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import type { Node } from "./node.ts";
 
@@ -25,9 +25,14 @@ const TEMPLATE_TOKENS = 256;
 const OBITUARY_WAIT_MS = 1000;
 
 /** The only way to an engine: the gateway's requests, each under a lease. */
-export async function serveInference(node: Node, address: Address, credentials: Credentials): Promise<Server> {
+export async function serveInference(
+  node: Node,
+  address: Address,
+  credentials: Credentials,
+  stallTimeoutMs: number,
+): Promise<Server> {
   const server = createServer({ ...credentials, requestCert: true, keepAliveTimeout: 120_000 }, (request, response) => {
-    answer(node, request, response).catch((error: unknown) => refuse(response, toBerthError(error)));
+    answer(node, request, response, stallTimeoutMs).catch((error: unknown) => refuse(response, toBerthError(error)));
   });
   server.prependListener("secureConnection", (socket: TLSSocket) => {
     if (identityOf(socket.getPeerCertificate())?.role !== "gateway") socket.destroy();
@@ -36,7 +41,12 @@ export async function serveInference(node: Node, address: Address, credentials: 
   return server;
 }
 
-async function answer(node: Node, request: IncomingMessage, response: ServerResponse): Promise<void> {
+async function answer(
+  node: Node,
+  request: IncomingMessage,
+  response: ServerResponse,
+  stallTimeoutMs: number,
+): Promise<void> {
   const { url: path = "", headers } = request;
   if (request.method !== "POST" || !isInferencePath(path))
     throw new BerthError("not_found", `${path} is not an inference route.`);
@@ -55,33 +65,32 @@ async function answer(node: Node, request: IncomingMessage, response: ServerResp
     recount: Number.isFinite(beyondPrompt) ? recount : undefined,
     signal: abandoned.signal,
   });
+  const stalled = (): BerthError =>
+    new BerthError(
+      "answer_cut",
+      `The answer was cut: it did not move for ${formatDuration(stallTimeoutMs)} (--stall-timeout).`,
+    );
+  const stall = setTimeout(() => abandoned.abort(stalled()), stallTimeoutMs);
   try {
-    await relay(lease, path, body, response, abandoned.signal);
+    const upstream = await lease.run.process.post(path, body, abandoned.signal);
+    response.writeHead(upstream.statusCode ?? 502, {
+      "content-type": upstream.headers["content-type"] ?? "application/json",
+      trailer: ERROR_FIELD,
+    });
+    for await (const chunk of upstream) {
+      stall.refresh();
+      if (!response.write(chunk))
+        await once(response, "drain", { signal: AbortSignal.any([abandoned.signal, lease.cut]) });
+    }
+    response.end();
   } catch (error) {
-    if (abandoned.signal.aborted) return;
+    if (abandoned.signal.aborted) throw toBerthError(abandoned.signal.reason);
     await pause(OBITUARY_WAIT_MS, lease.cut);
     throw toBerthError(lease.cut.reason ?? `The engine dropped the connection (${messageOf(error)}).`, "engine_failed");
   } finally {
+    clearTimeout(stall);
     lease.release();
   }
-}
-
-async function relay(
-  lease: Lease<EngineRun>,
-  path: string,
-  body: Buffer,
-  response: ServerResponse,
-  abandoned: AbortSignal,
-): Promise<void> {
-  const upstream = await lease.run.process.post(path, body, abandoned);
-  response.writeHead(upstream.statusCode ?? 502, {
-    "content-type": upstream.headers["content-type"] ?? "application/json",
-    trailer: ERROR_FIELD,
-  });
-  for await (const chunk of upstream) {
-    if (!response.write(chunk)) await once(response, "drain", { signal: AbortSignal.any([abandoned, lease.cut]) });
-  }
-  response.end();
 }
 
 function refuse(response: ServerResponse, error: BerthError): void {

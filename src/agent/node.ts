@@ -6,7 +6,7 @@ import { parseDuration } from "../api/units.ts";
 import { engineProcessBytes, estimateMemory, runSettings } from "../gguf/sizing.ts";
 import type { DesiredModel, DesiredState, Home } from "../rpc/generated/berth.ts";
 import type { Logger } from "../runtime/log.ts";
-import { Changes } from "../runtime/time.ts";
+import { Changes, within } from "../runtime/time.ts";
 import { Arbiter, type Lease, type LeaseRequest } from "./arbiter/arbiter.ts";
 import type { Policy } from "./arbiter/snapshot.ts";
 import type { Definition, Observer } from "./arbiter/workload.ts";
@@ -34,6 +34,8 @@ export interface NodeParts {
   log: Logger;
 }
 
+const VERIFY_TIMEOUT_MS = 30_000;
+
 export const workloadId = (uid: string, home: string): string => `${uid}/${home}`;
 
 /** Turns the desired state into files on disk, models for the arbiter, and a set to keep warm. */
@@ -53,7 +55,9 @@ export class Node {
   }
 
   apply(state: DesiredState): void {
-    const wanted = new Map(state.models.map((desired) => [desired.uid, this.track(desired)]));
+    const wanted = new Map(
+      state.models.flatMap((desired) => this.track(desired) ?? []).map((model) => [model.desired.uid, model]),
+    );
     for (const [uid, { files }] of this.models) if (wanted.get(uid)?.files !== files) files.close();
     this.models.clear();
     for (const [uid, model] of wanted) this.models.set(uid, model);
@@ -68,7 +72,10 @@ export class Node {
     const name = keyOf(model.desired);
     if (model.spec.residency === "Suspended") throw refusalFor(name, SUSPENDED);
     const id = workloadId(uid, home);
-    if (this.arbiter.get(id)?.phase !== "resident") await model.files.verify();
+    if (this.arbiter.get(id)?.phase !== "resident") {
+      const late = (): BerthError => new BerthError("device_failed", `The disk that holds ${name} does not answer.`);
+      await within(model.files.verify(), VERIFY_TIMEOUT_MS, late);
+    }
     if (!model.files.state.whole) throw refusalFor(name, model.files.state.notReady);
     return this.arbiter.acquire(id, request);
   }
@@ -97,8 +104,13 @@ export class Node {
     this.prewarmer.keepWarm(chooseWarm(candidates, this.prewarmBudgetBytes ?? hostMemoryBytes() / 2));
   }
 
-  private track(desired: DesiredModel): NodeModel {
-    const spec = placementSpecSchema.parse(JSON.parse(desired.specJson));
+  private track(desired: DesiredModel): NodeModel | undefined {
+    const { data: spec, error } = placementSpecSchema.safeParse(JSON.parse(desired.specJson));
+    if (!spec) {
+      // One spec that this version cannot read must not take the node's other models with it.
+      this.parts.log.error({ model: keyOf(desired), issues: error.issues }, "a model was skipped");
+      return undefined;
+    }
     const demand = {
       housed: desired.homes.length > 0 && spec.residency !== "Suspended",
       needsToken: spec.tokenSecretRef !== undefined,
@@ -131,8 +143,8 @@ export class Node {
     const settings = runSettings(shape, spec);
     const revision = JSON.stringify([files.stamp, settings, device.id]);
     // The agent's own sizing, and not the shard's, since a file may change while the operator is away.
-    const estimate = estimateMemory(shape, settings, device.kind);
-    const chargedBytes = (): number => Math.max(estimate.totalBytes, peaks.get(revision) ?? 0);
+    const estimateBytes = estimateMemory(shape, settings, device.kind).totalBytes;
+    const chargedBytes = (): number => Math.max(estimateBytes, peaks.get(revision) ?? 0);
     const observed = (bytes: number): void => {
       if (bytes <= chargedBytes()) return;
       peaks.set(revision, bytes);
@@ -154,7 +166,7 @@ export class Node {
         slots: settings.slots,
         contextTokens: shape.causal ? settings.context : Infinity,
       },
-      createRun: () => new EngineRun(engine, launch, { estimate, chargedBytes, observed }, monitor),
+      createRun: () => new EngineRun(engine, launch, { estimateBytes, chargedBytes, observed }, monitor),
     };
   }
 }

@@ -41,6 +41,7 @@ export interface AgentConfig {
   allowedHosts: string[];
   hubEndpoint?: string;
   policy: Policy;
+  stallTimeoutMs: number;
   berth: Command;
 }
 
@@ -58,7 +59,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   if (devices.length === 0)
     devices.push(cpuDevice(config.deviceMemory ?? config.fallbackMemory ?? Math.floor(hostMemoryBytes() / 2)));
   const monitor = new DeviceMonitor(devices);
-  await monitor.measure();
+  await monitor.measureAll();
 
   const metrics = new Metrics();
   const web = new Web(config.allowedHosts, config.hubEndpoint);
@@ -81,13 +82,13 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   if (state) node.apply(state);
 
   const control = new ControlService(node, saved, warnings, state?.epoch ?? 0);
-  const inferenceServer = await serveInference(node, config.inference, credentials);
+  const inferenceServer = await serveInference(node, config.inference, credentials, config.stallTimeoutMs);
   await serve(AgentService, control.handlers(), config.control, credentials);
   await serveHealth(config.health, metrics, () => !signal.aborted);
   log.info({ devices: devices.map(({ id }) => id), engine: build.version, warnings }, "serving");
 
   const keepCurrent = async (): Promise<void> => {
-    await monitor.measure();
+    await monitor.measureAll();
     node.rewarm();
   };
   await Promise.all([announce(config, control, log, signal), repeat(keepCurrent, MEASURE_EVERY_MS, signal)]);

@@ -9,6 +9,7 @@ const REFUSAL_BY_REASON = {
   Downloading: "model_not_ready",
   DownloadFailed: "download_failed",
   NodeUnreachable: "node_unreachable",
+  DeviceFailed: "device_failed",
   Suspended: "model_suspended",
   NoNode: "model_unusable",
   DoesNotFit: "model_does_not_fit",

@@ -3,7 +3,11 @@ export type Source =
   | { scheme: "https"; url: string }
   | { scheme: "hf"; repo: string; file?: string; quantization?: string };
 
-export const SOURCE = /^(file:\/\/\/.+|https:\/\/[^\/@\s]+\/.+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/.+)?)$/;
+// The API server checks this pattern too, and its `.` and `\s` are not JavaScript's.
+const TEXT = String.raw`[^\x00-\x1f\x7f]+`;
+export const SOURCE = new RegExp(
+  String.raw`^(file:///${TEXT}|https://[\w.:\[\]-]+/${TEXT}|hf://[\w.-]+/[\w.-]+(:[\w.-]+|/${TEXT})?)$`,
+);
 export const SOURCE_HINT =
   "hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or file:///PATH";
 
@@ -11,7 +15,7 @@ export function parseSource(source: string): Source {
   if (!SOURCE.test(source)) throw new Error(`The source must be ${SOURCE_HINT}.`);
   if (source.startsWith("https://")) return { scheme: "https", url: source };
   if (source.startsWith("file://")) return { scheme: "file", path: decodePath(source.slice("file://".length)) };
-  const [, repo = "", quantization, file] = /^hf:\/\/([^/]+\/[^/:]+)(?::(.+)|\/(.+))?$/.exec(source) ?? [];
+  const [, repo = "", quantization, file] = /^hf:\/\/([^/]+\/[^/:]+)(?::(.+)|\/(.+))?$/s.exec(source) ?? [];
   return { scheme: "hf", repo, quantization, file: file && decodePath(file) };
 }
 

@@ -1,6 +1,9 @@
 export const MiB = 2 ** 20;
 export const GiB = 2 ** 30;
 
+/** More than any machine has. Larger figures are cut to it, so that their sums stay exact and fit the protocol. */
+export const MAX_BYTES = 2 ** 50;
+
 const BYTES_PER: Record<string, number> = { k: 1e3, M: 1e6, G: 1e9, T: 1e12, Ki: 1024, Mi: MiB, Gi: GiB, Ti: 2 ** 40 };
 const MILLISECONDS_PER: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
 
@@ -13,7 +16,7 @@ export const DURATION_HINT = "a duration such as 90s, 30m or 1h30m";
 export function parseQuantity(quantity: string | number): number {
   const match = QUANTITY.exec(String(quantity));
   if (!match) throw new Error(`"${quantity}" is not ${QUANTITY_HINT}.`);
-  return Math.round(Number(match[1]) * (BYTES_PER[match[2] ?? ""] ?? 1));
+  return Math.min(Math.round(Number(match[1]) * (BYTES_PER[match[2] ?? ""] ?? 1)), MAX_BYTES);
 }
 
 /** Milliseconds in a Kubernetes duration. */

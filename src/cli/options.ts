@@ -62,6 +62,7 @@ export interface AgentTuning {
   drainTimeout: number;
   loadTimeout: number;
   queueTimeout: number;
+  stallTimeout: number;
   maxQueued: number;
   maxPrimed: number;
 }
@@ -73,6 +74,7 @@ export const agentTuning = (): Option[] => [
   durationOption("--drain-timeout", "how long answers may go on once their model must make way", "5m"),
   durationOption("--load-timeout", "how long an engine may take to load", "5m"),
   durationOption("--queue-timeout", "how long a request may wait for its model", "10m"),
+  durationOption("--stall-timeout", "how long an answer may go without a byte from its engine or to its client", "30m"),
   new Option("--max-queued <n>", "requests that may wait on each node").argParser(integer(1, 100_000)).default(1024),
   new Option("--max-primed <n>", "engines started ahead of need on each node; 0 turns priming off")
     .argParser(integer(0, 64))
@@ -89,7 +91,7 @@ export const gatewayTuning = (): Option[] => [
   durationOption("--keep-alive", "the longest silence in a streamed answer before a comment is sent", "10s"),
   repeatable(
     "--allow-origin <origin>",
-    "a browser origin that may call /mcp, besides loopback",
+    "a browser origin that may call the gateway, besides loopback",
     parser((text) => new URL(text).origin),
   ),
 ];

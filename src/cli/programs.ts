@@ -152,6 +152,7 @@ export const agentCommand = (): Command =>
           maxQueued,
           maxPrimed,
         },
+        stallTimeoutMs: options.stallTimeout,
         berth: BERTH,
       };
       await runAgent(config, log, signal);

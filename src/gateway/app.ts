@@ -6,9 +6,11 @@ import type { Authenticator } from "./auth/authenticator.ts";
 import { errorBody, errorHeaders, toRefusal } from "./errors.ts";
 import { addInferenceRoutes, type InferenceOptions } from "./inference/routes.ts";
 import { addMcpRoutes, type McpRouteOptions } from "./mcp/routes.ts";
+import { addOriginPolicy } from "./origins.ts";
 
 export interface GatewayParts extends InferenceOptions, McpRouteOptions {
   authenticator: Authenticator;
+  allowedOrigins: readonly string[];
   log: FastifyBaseLogger;
   isReady: () => boolean;
 }
@@ -34,6 +36,7 @@ export function buildGateway(parts: GatewayParts): FastifyInstance {
     if (refusal.code === "internal") request.log.error({ err: error }, "request failed");
     return reply.code(refusal.status).headers(errorHeaders(refusal)).type("application/json").send(errorBody(refusal));
   });
+  addOriginPolicy(app, parts.allowedOrigins);
   addHealthRoutes(app, parts.isReady);
 
   void app.register((authenticated, _options, done) => {
@@ -52,7 +55,8 @@ export function buildGateway(parts: GatewayParts): FastifyInstance {
     });
     addInferenceRoutes(authenticated, parts);
     addMcpRoutes(authenticated, parts);
-    addMetricsRoute(authenticated, parts.metrics);
+    // The labels name every namespace's models.
+    addMetricsRoute(authenticated, parts.metrics, ({ caller }) => parts.services.directory.requireFullView(caller));
     done();
   });
   return app;

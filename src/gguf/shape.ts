@@ -54,7 +54,8 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
   const tensors = parts.flatMap((part) => part.tensors);
   const architecture = metadata.get("general.architecture");
   const family = typeof architecture === "string" ? architecture.slice(0, 64) : "unknown";
-  const number = (key: string, layer = 0): number | undefined => numberAt(metadata.get(`${family}.${key}`), layer);
+  const valueOf = (key: string): Value | undefined => metadata.get(`${family}.${key}`);
+  const number = (key: string): number | undefined => numberAt(valueOf(key), 0);
   const tensor = (wanted: string): Tensor | undefined => tensors.find((candidate) => candidate.name === wanted);
 
   const [blocks = 0, width = 0, embeddings] = [
@@ -90,7 +91,7 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
     weightsBytes: sum(tensors, ({ bytes }) => bytes),
     hostOnlyBytes: tensor("output.weight") ? embeddings.bytes : 0,
     trainedContext: number("context_length") || Infinity,
-    layers: Array.from({ length: blocks }, (_, index) => describeLayer(family, index, (key) => number(key, index))),
+    layers: Array.from({ length: blocks }, (_, index) => describeLayer(family, index, valueOf)),
     width,
     feedForwardWidth: Math.max(
       number("feed_forward_length") ?? 4 * width,
@@ -103,21 +104,28 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
   };
 }
 
-function describeLayer(family: string, index: number, number: (key: string) => number | undefined): Layer {
+function describeLayer(family: string, index: number, valueOf: (key: string) => Value | undefined): Layer {
+  const number = (key: string): number | undefined => numberAt(valueOf(key), index);
+  const pattern = valueOf("attention.sliding_window_pattern");
+  const fullEvery = number("attention.sliding_window_pattern") ?? FULL_ATTENTION_EVERY.get(family) ?? 1;
+  const slides = Array.isArray(pattern) ? Boolean(pattern[index]) : (index + 1) % fullEvery !== 0;
+
   const heads = number("attention.head_count") ?? 0;
   const interval = number("full_attention_interval") ?? (family === "qwen3next" ? 4 : 1);
-  const kvHeads = (index + 1) % interval === 0 ? (number("attention.head_count_kv") ?? heads) : 0;
-  const headLength = heads > 0 ? Math.ceil((number("embedding_length") ?? 0) / heads) : 0;
-  const keyLength = number("attention.key_length") ?? headLength;
-  const valueLength = number("attention.key_length_mla") ? 0 : (number("attention.value_length") ?? headLength);
+  const sharesCache = index >= (number("block_count") ?? 0) - (number("attention.shared_kv_layers") ?? 0);
+  const kvHeads = (index + 1) % interval === 0 && !sharesCache ? (number("attention.head_count_kv") ?? heads) : 0;
+  const headLength = (key: string): number =>
+    (slides ? number(`${key}_swa`) : undefined) ??
+    number(key) ??
+    (heads > 0 ? Math.ceil((number("embedding_length") ?? 0) / heads) : 0);
+  const valueLength = number("attention.key_length_mla") ? 0 : headLength("attention.value_length");
 
-  const fullEvery = FULL_ATTENTION_EVERY.get(family) ?? 1;
   const [kernel = 1, inner = 0, state = 0, groups = 0] = ["conv_kernel", "inner_size", "state_size", "group_count"].map(
     (key) => number(`ssm.${key}`),
   );
   return {
-    kvElements: kvHeads * (keyLength + valueLength),
-    window: (index + 1) % fullEvery === 0 ? undefined : number("attention.sliding_window"),
+    kvElements: kvHeads * (headLength("attention.key_length") + valueLength),
+    window: slides ? number("attention.sliding_window") : undefined,
     stateElements: kvHeads === 0 ? Math.max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner : 0,
   };
 }

@@ -56,3 +56,21 @@ test("the kind of model follows from its header", () => {
   expect(shapeOf({}, "nomic-bert").kind).toBe("Embedding");
   expect(() => shapeOf({}, "clip", ["v.patch_embd.weight"])).toThrow('m.gguf is a GGUF file of the family "clip"');
 });
+
+test("sliding layers have their own window and head size, and shared layers no cache", () => {
+  const attention = {
+    head_count_kv: 1,
+    key_length: 512,
+    value_length: 512,
+    key_length_swa: 256,
+    value_length_swa: 256,
+    sliding_window: 512,
+    sliding_window_pattern: [1, 0, 1, 0],
+    shared_kv_layers: 2,
+  };
+  const shape = shapeOf(
+    Object.fromEntries(Object.entries(attention).map(([key, value]) => [`attention.${key}`, value])),
+    "gemma4",
+  );
+  expect(estimate(shape).kvBytes).toBe(((4 * 512 + 512) * 512 + 8192 * 1024) * 2);
+});

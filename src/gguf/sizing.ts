@@ -1,6 +1,6 @@
 import type { DeviceKind } from "../api/gpu-node.ts";
 import { DEFAULT_CONTEXT_LENGTH, type KvCacheType, type Memory, type PlacementSpec } from "../api/model-placement.ts";
-import { MiB, sum } from "../api/units.ts";
+import { MAX_BYTES, MiB, sum } from "../api/units.ts";
 import type { Shape } from "./shape.ts";
 
 /** What a spec comes to for one model. */
@@ -39,8 +39,8 @@ export const engineProcessBytes = (shape: Shape): number =>
 
 export function estimateMemory(shape: Shape, settings: RunSettings, device: DeviceKind): Memory {
   const weightsBytes = shape.weightsBytes - (device === "Gpu" ? shape.hostOnlyBytes : 0);
-  const kvBytes = estimateKv(shape, settings);
-  const computeBytes = estimateCompute(shape, settings, device);
+  const kvBytes = Math.min(estimateKv(shape, settings), MAX_BYTES);
+  const computeBytes = Math.min(estimateCompute(shape, settings, device), MAX_BYTES);
   return { weightsBytes, kvBytes, computeBytes, totalBytes: weightsBytes + kvBytes + computeBytes };
 }
 

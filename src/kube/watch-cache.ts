@@ -79,7 +79,9 @@ export class WatchCache<T extends KubeObject> {
     signal.addEventListener("abort", close);
     try {
       const input = await this.kube.watch(this.kind, query, connection.signal);
-      for await (const line of createInterface({ input })) this.handle(JSON.parse(line) as WatchEvent<T>);
+      // Closing the connection raises an error there, after the loop has stopped listening.
+      const lines = createInterface({ input }).on("error", () => undefined);
+      for await (const line of lines) this.handle(JSON.parse(line) as WatchEvent<T>);
     } finally {
       clearTimeout(deadline);
       signal.removeEventListener("abort", close);

@@ -71,6 +71,14 @@ function outcomeOf(plan: PlacementPlan, links: Links): Outcome {
 function homeOutcome(home: Home, { reports }: PlacementPlan, link: LinkView | undefined): Outcome {
   if (link?.state === "Lost")
     return blockedBy({ reason: "NodeUnreachable", message: `The agent of ${home.head} does not answer.` });
+  const broken = link?.report?.devices.find(
+    ({ id, problem }) => problem && home.shards.some(({ device }) => device === id),
+  );
+  if (broken)
+    return blockedBy({
+      reason: "DeviceFailed",
+      message: `${home.head}/${broken.id} cannot be used: ${broken.problem ?? ""}`,
+    });
   const report = reports.get(home.head);
   if (report?.notReady) return blockedBy(asNotReady(report.notReady));
   const reported = report?.homes.find(({ key }) => key === homeKey(home));

@@ -53,11 +53,18 @@ export class TaskReconciler {
       const readiness = findTargets(task, this.cluster.placements.list());
       const lagMs = attempt.seenAt + CACHE_LAG_MS - performance.now();
       if ("wait" in readiness) return this.write(task, { phase: "Pending", progress: readiness.wait, conditions: [] });
+      // As after a change of leader. The link's next state queues the task again.
+      if ("start" in readiness && readiness.start.some(({ home }) => this.isAwaited(home.head))) return undefined;
       if ("start" in readiness) void this.run(task, attempt, readiness.start, readiness.note);
       else if (readiness.mayBeLag && lagMs > 0) return lagMs;
       else attempt.status = finished(task, readiness.fail, false);
     }
     return attempt.status && this.write(task, attempt.status);
+  }
+
+  private isAwaited(node: string): boolean {
+    const link = this.cluster.links.get(node);
+    return link ? link.state === "Awaited" : this.cluster.nodes.get(node)?.status?.endpoints !== undefined;
   }
 
   private async write(task: GpuTask, status: TaskStatus): Promise<undefined> {

@@ -39,8 +39,8 @@ export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]
 
   const notReady = whyNotReady(placement);
   if (notReady && isUnderWay(notReady)) return { wait: notReady.message };
-  // Asking again is how an engine that failed gets its next try.
-  if (notReady && notReady.reason !== "EngineFailed")
+  // Asking again is how an engine or a device that failed gets its next try.
+  if (notReady && (homesOf(placement).length === 0 || !["EngineFailed", "DeviceFailed"].includes(notReady.reason)))
     return { fail: refusalFor(name, notReady).message, mayBeLag: true };
   const targets = targetsOf(placement);
   return targets.length > 0 ? { start: targets } : { fail: `${name} has no home on ${node ?? "any node"}.` };

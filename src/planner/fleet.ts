@@ -6,6 +6,8 @@ export interface PlanDevice {
   id: string;
   kind: DeviceKind;
   allocatableBytes: number;
+  /** Set while it cannot be read. It then gets no new homes. */
+  problem?: string;
 }
 
 export interface PlanNode {

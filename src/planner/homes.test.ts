@@ -123,3 +123,32 @@ test("every home fits beside the pinned ones, and planning again moves nothing",
   );
   fc.assert(property, { seed: 1, numRuns: 500 });
 });
+
+test("a pinned model takes another's room only once its files are there", () => {
+  const [working, pinned] = [model("working", 5, {}, { homes: ["a"] }), model("pinned", 5, PINNED)];
+  expect(where([node("a", [8])], [working, pinned])).toEqual({ working: "a/gpu0", pinned: "a/gpu0" });
+  pinned.findings.get("a").hasFiles = true;
+  expect(where([node("a", [8])], [working, pinned])).toEqual({ working: "", pinned: "a/gpu0" });
+});
+
+test("a download ends up on the only node that can reach its source, and stays there", () => {
+  const nodes = [node("a", [8]), node("b", [16]), node("c", [16])];
+  const { findings: answers, ...wanted } = model("m", 4);
+  for (const name of "bc") answers.set(name, { problem: { reason: "DownloadFailed", message: "" } });
+  let plan = { homes: [], inspectors: [] };
+  const history = Array.from({ length: 12 }, () => {
+    const asked = [...plan.inspectors, ...plan.homes.map(({ head }) => head)];
+    const findings = new Map(asked.map((name) => [name, answers.get(name)]));
+    plan = planHomes(nodes, [{ ...wanted, homes: plan.homes, findings }]).get("m");
+    return places(plan).join();
+  });
+  expect(history.slice(-4)).toEqual(Array(4).fill("a/gpu0"));
+});
+
+test("a device that cannot be read gets no new home", () => {
+  const broken = node("a", [], {
+    devices: [{ id: "gpu0", kind: "Gpu", allocatableBytes: 80 * GiB, problem: "It is lost." }],
+  });
+  expect(where([broken, node("b", [8])], [model("m", 4)])).toEqual({ m: "b/gpu0" });
+  expect(planHomes([broken], [model("m", 4)]).get("m").shortfall.reason).toBe("DeviceFailed");
+});

@@ -40,6 +40,13 @@ function sizingOn({ spec, findings }: PlanModel, node: string): PlanSizing | und
   return relevant.find((finding) => finding !== undefined && "sizing" in finding)?.sizing;
 }
 
+function hasFilesOn({ findings }: PlanModel, node: string): boolean {
+  const finding = findings.get(node);
+  return finding !== undefined && "hasFiles" in finding && finding.hasFiles;
+}
+
+const hasFailedOn = ({ findings }: PlanModel, node: string): boolean => "problem" in (findings.get(node) ?? {});
+
 const homeOn = ({ node, device }: Spot, { layers, memory }: PlanSizing): Home => ({
   head: node.name,
   shards: [{ node: node.name, device: device.id, layers, bytes: memory[device.kind].totalBytes }],
@@ -51,14 +58,14 @@ function keepHomes(model: PlanModel, tally: Tally): Home[] {
     const spot = tally.spotOf(current);
     if (!spot || kept.length === model.spec.replicas || !accepts(spot.node, model) || spot.node.link === "Lost")
       continue;
-    const finding = model.findings.get(spot.node.name);
-    if (finding && "problem" in finding) continue;
+    if (hasFailedOn(model, spot.node.name)) continue;
 
     // Until its node has sized the new spec, a home stands as it is.
     const sizing = sizingOn(model, spot.node.name);
     const home = sizing ? homeOn(spot, sizing) : current;
-    if (sizing && !tally.hasRoom(home)) continue;
-    tally.add(home, model.spec.residency === "Pinned");
+    const isPinned = model.spec.residency === "Pinned";
+    if (sizing && !(isPinned ? tally.hasRoom(home) : tally.hasRoomForNow(home))) continue;
+    tally.add(home, isPinned, hasFilesOn(model, home.head));
     kept.push(home);
   }
   return kept;
@@ -66,7 +73,12 @@ function keepHomes(model: PlanModel, tally: Tally): Home[] {
 
 function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], tally: Tally): ModelPlan {
   const { spec, findings } = model;
-  if (kept.length === spec.replicas) return { homes: kept, inspectors: [] };
+  // Nodes that failed stay asked until the chosen ones have answered, or they would be forgotten and chosen again.
+  const complete = (homes: Home[]): ModelPlan => {
+    const isConfirmed = homes.every(({ head }) => findings.has(head));
+    return { homes, inspectors: isConfirmed ? [] : [...findings.keys()].filter((node) => hasFailedOn(model, node)) };
+  };
+  if (kept.length === spec.replicas) return complete(kept);
 
   const eligible = nodes.filter((node) => accepts(node, model));
   const open = eligible.filter(({ link }) => link === "Connected");
@@ -77,10 +89,10 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
   while (unheard.length === 0 && homes.length < spec.replicas) {
     const home = bestHome(model, homes, open, tally);
     if (!home) break;
-    tally.add(home, spec.residency === "Pinned");
+    tally.add(home, spec.residency === "Pinned", hasFilesOn(model, home.head));
     homes.push(home);
   }
-  if (homes.length === spec.replicas) return { homes, inspectors: [] };
+  if (homes.length === spec.replicas) return complete(homes);
 
   const stranded = model.homes.filter((home) =>
     eligible.some(({ name, link }) => name === home.head && link === "Lost"),
@@ -101,10 +113,9 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
 }
 
 /** One node reads a remote header for all. If it fails, the next tries too, since nodes' networks differ. */
-function chooseReader(open: readonly PlanNode[], { findings }: PlanModel): PlanNode[] {
-  const hasFailed = ({ name }: PlanNode): boolean => "problem" in (findings.get(name) ?? {});
-  const reader = open.find((node) => findings.has(node.name) && !hasFailed(node));
-  // A node that failed stays asked, or its failure would be forgotten and it would be chosen again.
+function chooseReader(open: readonly PlanNode[], model: PlanModel): PlanNode[] {
+  const hasFailed = ({ name }: PlanNode): boolean => hasFailedOn(model, name);
+  const reader = open.find((node) => model.findings.has(node.name) && !hasFailed(node));
   const failed = open.filter(hasFailed);
   if (reader) return [...failed, reader];
   return [...failed, ...open.filter((node) => !hasFailed(node))].slice(0, Math.min(failed.length + 1, 3));
@@ -114,18 +125,14 @@ function bestHome(model: PlanModel, taken: readonly Home[], open: readonly PlanN
   const takenDevices = new Set(taken.map((home) => tally.spotOf(home)?.device));
   const options = open.flatMap((node) => {
     const sizing = sizingOn(model, node.name);
-    const devices = node.devices.filter((device) => !takenDevices.has(device));
+    const devices = node.devices.filter((device) => !takenDevices.has(device) && device.problem === undefined);
     return sizing ? devices.map((device) => ({ node, device, home: homeOn({ node, device }, sizing) })) : [];
   });
-  const hasFiles = (node: PlanNode): boolean => {
-    const finding = model.findings.get(node.name);
-    return finding !== undefined && "hasFiles" in finding && finding.hasFiles;
-  };
   const preference = orderBy<(typeof options)[number]>(
     ({ device }) => device.kind === "Cpu",
     ({ home }) => model.spec.residency === "Pinned" && tally.wouldCrowdOut(home),
     ({ node }) => taken.some(({ head }) => head === node.name),
-    ({ node }) => !hasFiles(node),
+    ({ node }) => !hasFilesOn(model, node.name),
     ({ home }) => tally.loadWith(home),
     ({ node }) => node.name,
   );

@@ -36,10 +36,18 @@ export function explainShortfall(search: Search): NotReady {
       node.devices.map((device) => {
         const pinnedBytes = tally.pinnedBytesOn({ node, device });
         const availableBytes = device.allocatableBytes - pinnedBytes;
-        return { where: `${node.name}/${device.id}`, memory: sizing.memory[device.kind], pinnedBytes, availableBytes };
+        return {
+          where: `${node.name}/${device.id}`,
+          memory: sizing.memory[device.kind],
+          pinnedBytes,
+          availableBytes,
+          problem: device.problem,
+        };
       }),
     )
     .sort(orderBy(({ memory, availableBytes }) => memory.totalBytes - availableBytes));
+  if (nearest?.problem)
+    return { reason: "DeviceFailed", message: `${nearest.where} cannot be used: ${nearest.problem}` };
   if (nearest) return { reason: "DoesNotFit", message: describeMisfit(nearest) };
 
   // A file that is damaged on one node says more than its absence from the others.

@@ -8,6 +8,8 @@ export interface Spot {
 
 interface Account extends Spot {
   pinnedBytes: number;
+  /** The part of `pinnedBytes` whose files are not there yet. */
+  awaitedBytes: number;
   assignedBytes: number;
   largestOnDemandBytes: number;
 }
@@ -19,7 +21,7 @@ export class Tally {
   constructor(nodes: readonly PlanNode[]) {
     for (const node of nodes) {
       for (const device of node.devices) {
-        const account = { node, device, pinnedBytes: 0, assignedBytes: 0, largestOnDemandBytes: 0 };
+        const account = { node, device, pinnedBytes: 0, awaitedBytes: 0, assignedBytes: 0, largestOnDemandBytes: 0 };
         this.accounts.set(`${node.name}/${device.id}`, account);
       }
     }
@@ -34,10 +36,11 @@ export class Tally {
     return this.accounts.get(`${node.name}/${device.id}`)?.pinnedBytes ?? 0;
   }
 
-  add(home: Home, pinned: boolean): void {
+  add(home: Home, pinned: boolean, hasFiles: boolean): void {
     for (const { account, bytes } of this.shares(home)) {
       account.assignedBytes += bytes;
       if (pinned) account.pinnedBytes += bytes;
+      if (pinned && !hasFiles) account.awaitedBytes += bytes;
     }
   }
 
@@ -50,6 +53,11 @@ export class Tally {
 
   hasRoom(home: Home): boolean {
     return this.shares(home).every(({ account, bytes }) => bytes <= unpinnedBytes(account));
+  }
+
+  /** A pinned model that cannot load yet takes no home from an on-demand model that works. */
+  hasRoomForNow(home: Home): boolean {
+    return this.shares(home).every(({ account, bytes }) => bytes <= unpinnedBytes(account) + account.awaitedBytes);
   }
 
   wouldCrowdOut(home: Home): boolean {

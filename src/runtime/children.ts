@@ -2,7 +2,9 @@ import { spawn, type ChildProcess, type SpawnOptions } from "node:child_process"
 import { mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { Readable } from "node:stream";
 import { z } from "zod";
+import { messageOf } from "../api/errors.ts";
 import { birthOf, killGroup, signalGroup } from "./process-table.ts";
 import { StoredFile } from "./stored.ts";
 
@@ -10,7 +12,10 @@ import { StoredFile } from "./stored.ts";
 export type Command = readonly [program: string, ...args: string[]];
 
 export interface Child {
-  process: ChildProcess;
+  /** Absent if it could not be started. It is also the id of its process group. */
+  pid?: number;
+  /** Those of its outputs that are pipes. */
+  outputs: Readable[];
   /** Resolves with how it ended, once its whole process group is gone. */
   ended: Promise<string>;
   signal(signal: NodeJS.Signals): void;
@@ -57,13 +62,20 @@ export class Children {
   }
 
   spawn([program, ...args]: Command, options: SpawnOptions): Child {
-    const child = spawn(program, args, { ...options, detached: true });
+    const notStarted = (error: unknown): string => `could not be started (${messageOf(error)})`;
+    let child: ChildProcess;
+    try {
+      child = spawn(program, args, { ...options, detached: true });
+    } catch (error) {
+      // Node throws some failures, such as ETXTBSY and ENOMEM, and emits the others.
+      return { outputs: [], ended: Promise.resolve(notStarted(error)), signal: () => undefined };
+    }
     const { pid } = child;
     const exited = new Promise<string>((resolve) => {
-      child.on("error", (error) => resolve(`could not be started (${error.message})`));
+      child.on("error", (error) => resolve(notStarted(error)));
       child.on("exit", (code, signal) => resolve(signal ? `was ended by ${signal}` : `exited with code ${code ?? 0}`));
     });
-    if (pid === undefined) return { process: child, ended: exited, signal: () => undefined };
+    if (pid === undefined) return { outputs: [], ended: exited, signal: () => undefined };
 
     this.groups.set(pid, recordOf(pid));
     this.publish();
@@ -73,7 +85,8 @@ export class Children {
       this.publish();
       return how;
     });
-    return { process: child, ended, signal: (signal) => this.groups.has(pid) && signalGroup(pid, signal) };
+    const outputs = [child.stdout, child.stderr].filter((stream) => stream !== null);
+    return { pid, outputs, ended, signal: (signal) => this.groups.has(pid) && signalGroup(pid, signal) };
   }
 
   private publish(): void {
@@ -88,8 +101,8 @@ export class Children {
       detached: true,
       stdio: ["pipe", "ignore", "ignore"],
     });
-    guardian.stdin.on("error", () => undefined);
-    guardian.once("exit", () => {
+    for (const emitter of [guardian, guardian.stdin]) emitter.on("error", () => undefined);
+    guardian.once("close", () => {
       setTimeout(() => {
         this.guardian = this.startGuardian();
         this.publish();

@@ -1,4 +1,4 @@
-import { fastify, type FastifyInstance } from "fastify";
+import { fastify, type FastifyInstance, type FastifyRequest } from "fastify";
 import type { Address } from "./address.ts";
 import type { Metrics } from "./metrics.ts";
 
@@ -7,8 +7,14 @@ export function addHealthRoutes(app: FastifyInstance, isReady: () => boolean): v
   app.get("/readyz", (_request, reply) => (isReady() ? "ok\n" : reply.code(503).send("starting\n")));
 }
 
-export function addMetricsRoute(app: FastifyInstance, metrics: Metrics): void {
-  app.get("/metrics", async (_request, reply) => reply.type(metrics.contentType).send(await metrics.render()));
+export function addMetricsRoute(
+  app: FastifyInstance,
+  metrics: Metrics,
+  preHandler?: (request: FastifyRequest) => Promise<void>,
+): void {
+  app.get("/metrics", { preHandler }, async (_request, reply) =>
+    reply.type(metrics.contentType).send(await metrics.render()),
+  );
 }
 
 /** The plain HTTP port of the operator and the agent. */

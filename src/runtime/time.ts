@@ -54,3 +54,11 @@ export async function repeat(work: () => Promise<void>, pauseMs: number, signal:
 
 export const untilAborted = (signal: AbortSignal): Promise<void> =>
   new Promise((resolve) => (signal.aborted ? resolve() : signal.addEventListener("abort", () => resolve())));
+
+/** The work's result, or the given error if it takes too long. The work itself goes on. */
+export function within<T>(work: Promise<T>, timeoutMs: number, late: () => Error): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => reject(late()), timeoutMs);
+    work.finally(() => clearTimeout(timer)).then(resolve, reject);
+  });
+}

@@ -68,6 +68,7 @@ describe("kubectl", () => {
     [placement("bad", { source: "hf://a/b", idleTimeout: "soon" }), /must be a duration such as 90s/],
     [placement("bad", { source: "hf://a/b", kvCache: "q5" }), /supported values: "f16", "q8_0", "q4_0"/],
     [placement("bad", { source: "hf://a/b", contextLenght: 1 }), /unknown field "spec.contextLenght"/],
+    [placement("bad", { source: "file:///m.gguf\r" }), /must be hf:/],
     [task("bad", { action: "Load" }), /Load and Switch need a model/],
     [
       { apiVersion: "gpuberth.dev/v1alpha1", kind: "GpuNode", metadata: { name: "bad" }, spec: { reserve: "1GB" } },
@@ -185,7 +186,18 @@ describe("rights", () => {
     );
     await expect(call("unload_model")).rejects.toThrow(/may not create gputasks/);
     await expect(call("cordon_node", { node: "node-1", cordoned: true })).rejects.toThrow(/may not patch GpuNode/);
+    expect((await berth.fetch("/metrics", { headers: { authorization: `Bearer ${token}` } })).status).toBe(403);
     await berth.remove("one", "team");
+  });
+
+  test("a page on loopback passes its browser's preflight", async () => {
+    const headers = { origin: "http://localhost:6274", "access-control-request-headers": "authorization" };
+    const response = await fetch(`${berth.url}/mcp`, { method: "OPTIONS", headers });
+    expect(Object.fromEntries(response.headers)).toMatchObject({
+      "access-control-allow-origin": headers.origin,
+      "access-control-allow-headers": "authorization",
+    });
+    expect(response.status).toBe(204);
   });
 
   test("a foreign origin is refused, and the log names the setting", async () => {
@@ -234,6 +246,15 @@ describe("MCP", () => {
     expect(await mcp.call("remove_model", { model: "three-q8" })).toEqual({ removed: "default/three-q8" });
     expect(await berth.get("three-q8")).toBeUndefined();
     expect(existsSync(join(berth.modelsDir, "three.gguf"))).toBe(true);
+  });
+
+  test("load_model takes back an edit that fails, so the model goes on serving", async () => {
+    const [{ spec }, text] = [await berth.get("two"), await berth.ask("two")];
+    await expect(mcp.call("load_model", { model: "two", context_length: 500_000 })).rejects.toThrow(
+      /needs an estimated.*back as it was/,
+    );
+    expect((await berth.get("two")).spec).toEqual(spec);
+    expect(await berth.ask("two")).toBe(text);
   });
 
   test("load_model keeps a neighbour that fits, and switch_model unloads it", async () => {

@@ -27,6 +27,8 @@ beforeAll(async () => {
     "1s",
     "--max-queued",
     "6",
+    "--stall-timeout",
+    "6s",
   ];
   await berth.start(["--device-memory", "160Mi", ...STAND_IN_ENGINE, ...timers], {
     LLAMA_ARG_TOOLS: "all",
@@ -186,6 +188,12 @@ test("an engine that dies in mid-answer is an error in every client, never a nor
     /ended by SIGKILL/,
   );
   expect(await berth.ask("mortal", { max_tokens: 2 })).toBe("mortal mortal ");
+});
+
+test("an answer that stops moving is cut at the stall deadline", async () => {
+  await placeScripted(berth, "wedged", { promptMs: 600_000 });
+  await expect(berth.ask("wedged")).rejects.toThrow("did not move for 6s (--stall-timeout)");
+  expect(await active()).toBe(0);
 });
 
 test("a full queue refuses at once with 429", async () => {

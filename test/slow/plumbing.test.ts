@@ -29,12 +29,11 @@ beforeAll(() => berth.start(["--device-memory", "160Mi"]));
 afterAll(() => berth.dispose());
 
 describe("the watch cache", () => {
-  const CONFIG_MAPS = { apiVersion: "v1", kind: "ConfigMap", plural: "configmaps" };
-  const create = (name) => berth.kube.create(CONFIG_MAPS, { metadata: { name } }, "default");
+  const create = (name) => berth.kube.create(GPU_TASKS, { metadata: { name }, spec: { action: "Unload" } }, "default");
 
   test.each([
     ["dropped", (query) => query, 1],
-    // The API server keeps no history from before it started, and answers 410.
+    // The API server keeps no history from before a kind was defined, and answers 410.
     ["expired", (query) => ({ ...query, resourceVersion: "1" }), 2],
   ])("catches up on what it missed while its watch was %s", async (fault, tamper, expectedLists) => {
     const seen = { lists: 0, watches: [], gate: undefined };
@@ -48,25 +47,20 @@ describe("the watch cache", () => {
       },
     };
     await create(`${fault}-gone`);
-    const cache = new WatchCache(kube, CONFIG_MAPS, log);
+    const cache = new WatchCache(kube, GPU_TASKS, log);
     await cache.start(untilTestEnds().signal);
-    const changes = [];
-    cache.onChange((key, current) => changes.push([key, current !== undefined]));
+    const exists = {};
+    cache.onChange((key, current) => (exists[key] = current !== undefined));
     await expect.poll(() => seen.watches).toHaveLength(1);
 
     seen.gate = sleep(10).then(() =>
       Promise.all([
         create(`${fault}-new`),
-        berth.kube.delete(CONFIG_MAPS, { name: `${fault}-gone`, namespace: "default" }),
+        berth.kube.delete(GPU_TASKS, { name: `${fault}-gone`, namespace: "default" }),
       ]),
     );
     seen.watches[0].destroy(new Error("connection reset"));
-    await expect
-      .poll(() => changes.toSorted())
-      .toEqual([
-        [`default/${fault}-gone`, false],
-        [`default/${fault}-new`, true],
-      ]);
+    await expect.poll(() => exists).toEqual({ [`default/${fault}-gone`]: false, [`default/${fault}-new`]: true });
     expect(seen.lists).toBe(expectedLists);
   });
 });
@@ -173,4 +167,26 @@ test("a finished task is deleted after its hour", async () => {
     finishedAt: new Date(Date.now() - 3_599_000).toISOString(),
   });
   await expect.poll(() => berth.kube.get(GPU_TASKS, ref)).toBeUndefined();
+});
+
+test("a task that was created while the operator was away is carried out", async () => {
+  await berth.place("model", { source: berth.generate("model") });
+  process.kill(berth.part("operator").pid, "SIGSTOP");
+  const { metadata } = await berth.kube.create(
+    GPU_TASKS,
+    { metadata: { name: "missed" }, spec: { action: "Load", model: "model" } },
+    "default",
+  );
+  await berth.restart("operator");
+  await expect.poll(async () => (await berth.kube.get(GPU_TASKS, metadata)).status?.phase).toBe("Succeeded");
+});
+
+test("a request to a frozen agent ends in an error, and the node serves again once it thaws", async () => {
+  const [text, { pid }] = [await berth.ask("model"), berth.part("node-1")];
+  process.kill(pid, "SIGSTOP");
+  await expect(berth.ask("model").finally(() => process.kill(pid, "SIGCONT"))).rejects.toMatchObject({
+    status: 503,
+    code: "node_unreachable",
+  });
+  expect(await berth.ask("model")).toBe(text);
 });

@@ -47,13 +47,24 @@ function simulate(capacity, models, policy = {}) {
     world.runs.add(run);
     return run;
   };
+  // With `readMs` the devices have a driver that takes that long to answer, and otherwise they are quotas.
+  const never = policy.readMs === undefined ? Infinity : -Infinity;
   const views = Object.entries(capacity).map(([id, capacityBytes]) => ({
     id,
     capacityBytes,
-    outsideBytes: null,
-    measuredAt: Infinity,
+    outsideBytes: 0,
+    measuredAt: never,
+    answeredAt: never,
   }));
-  const arbiter = new Arbiter({ views: () => views, measure: async () => undefined }, { ...POLICY, ...policy }, SILENT);
+  const measure = async (device) => {
+    const measuredAt = performance.now();
+    await after(policy.readMs);
+    Object.assign(
+      views.find(({ id }) => id === device),
+      { measuredAt, answeredAt: performance.now() },
+    );
+  };
+  const arbiter = new Arbiter({ views: () => views, measure }, { ...POLICY, ...policy }, SILENT);
   const define = () =>
     arbiter.define(
       models.map((model, index) => ({
@@ -193,6 +204,40 @@ test("a request that waits too long is told the limit and the cause", async () =
   );
 });
 
+test("a pinned model displaces a busy one, however slow the driver is", async () => {
+  const models = sized(6, 6);
+  const { ask, define, resident } = simulate({ gpu: 10 }, models, { readMs: 600 });
+  for (let turn = 0; turn < 20; turn++) void after(turn * 400).then(() => ask(0, { holdMs: 700 }));
+  await vi.advanceTimersByTimeAsync(1500);
+  models[1].pinned = true;
+  define();
+  await vi.advanceTimersByTimeAsync(1500);
+  expect(resident()).toEqual(["m1"]);
+});
+
+test("a newcomer evicts an idle model, and does not wait for a long answer of one that was edited", async () => {
+  const { ask, define, revisions } = simulate({ gpu: 10 }, sized(5, 5, 5));
+  await finish(ask(0));
+  await finish(ask(1, { holdMs: 9000 }), 100);
+  define(revisions[1]++);
+  expect(await finish(ask(2), 100)).toBe("served");
+});
+
+test("one model's backlog does not shut out a loaded model", async () => {
+  const { ask } = simulate({ gpu: 10 }, sized(5, 5), { maxQueued: 3 });
+  await finish(ask(0));
+  for (let turn = 0; turn < 3; turn++) void ask(1);
+  expect(await finish(Promise.all([ask(1), ask(0)]))).toEqual(["queue_full", "served"]);
+});
+
+test("once closed, it loads nothing again", async () => {
+  const { arbiter, define, runs } = simulate({ gpu: 10 }, [{ claim: { gpu: 5 }, pinned: true }]);
+  await vi.advanceTimersByTimeAsync(100);
+  const closed = arbiter.close(new Error("closing"));
+  define();
+  expect([await finish(closed), runs.size]).toEqual([undefined, 0]);
+});
+
 const rarely = fc.nat(7).map((n) => n === 0);
 const anyModel = fc
   .record({
@@ -230,7 +275,7 @@ test("under any load and faults: the ledger is never overdrawn, no leased model 
     fc.array(anyEvent, { minLength: 10, maxLength: 60 }),
     async (models, events) => {
       vi.clearAllTimers();
-      const world = simulate({ x: 10, y: 10 }, models);
+      const world = simulate({ x: 10, y: 10 }, models, { readMs: [undefined, 1, 100][events.length % 3] });
       const act = ({ action, model, ...request }) => {
         if (action === "ask") return world.ask(model, request);
         if (action === "edit") return world.define(world.revisions[model]++);

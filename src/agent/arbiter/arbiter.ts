@@ -9,7 +9,7 @@ import { Workload, type Definition, type Observer, type Run, type Ticket } from 
 export interface Devices {
   views(): DeviceView[];
   /** Takes a reading. It never fails: a device that cannot be read has a `problem`. */
-  measure(): Promise<void>;
+  measure(device: string): Promise<void>;
 }
 
 export interface LeaseRequest<R> {
@@ -35,7 +35,8 @@ export class Arbiter<R extends Run> {
   private reasons = new Map<string, string>();
   private alarm?: NodeJS.Timeout;
   private decisionPending = false;
-  private measuring = false;
+  private readonly measuring = new Set<string>();
+  private isClosed = false;
 
   constructor(
     private readonly devices: Devices,
@@ -58,6 +59,7 @@ export class Arbiter<R extends Run> {
 
   /** Replaces the set of models. One that is left out finishes its answers first. */
   define(definitions: readonly Definition<R>[]): void {
+    if (this.isClosed) return;
     const ids = new Set(definitions.map(({ id }) => id));
     for (const workload of this.list().filter(({ id }) => !ids.has(id))) {
       workload.removed = true;
@@ -133,6 +135,7 @@ export class Arbiter<R extends Run> {
   /** Ends every engine now. */
   async close(error: BerthError): Promise<void> {
     this.define([]);
+    this.isClosed = true;
     for (const workload of this.list()) workload.cut("unload", error);
     await this.changes.until(() => this.workloads.size === 0, Infinity);
   }
@@ -157,7 +160,9 @@ export class Arbiter<R extends Run> {
         `${workload.failure.message}\nIt will not be started again for ${formatDuration(pausedMs)}.`,
       );
     }
-    if (sum(this.list(), ({ waiting }) => waiting.length) >= this.policy.maxQueued) {
+    // One model's backlog must not shut out a loaded model that has none.
+    const hasNoBacklog = workload.phase === "resident" && workload.waiting.length === 0;
+    if (!hasNoBacklog && sum(this.list(), ({ waiting }) => waiting.length) >= this.policy.maxQueued) {
       throw new BerthError(
         "queue_full",
         `The node's queue is full, with ${this.policy.maxQueued} requests (--max-queued). Try again shortly.`,
@@ -196,7 +201,7 @@ export class Arbiter<R extends Run> {
   }
 
   private carryOut(step: Step): void {
-    if (step.action === "measure") return this.measure();
+    if (step.action === "measure") return this.measure(step.device);
     const workload = this.workloads.get(step.id);
     if (!workload) return;
     switch (step.action) {
@@ -215,11 +220,11 @@ export class Arbiter<R extends Run> {
     }
   }
 
-  private measure(): void {
-    if (this.measuring) return;
-    this.measuring = true;
-    void this.devices.measure().then(() => {
-      this.measuring = false;
+  private measure(device: string): void {
+    if (this.measuring.has(device)) return;
+    this.measuring.add(device);
+    void this.devices.measure(device).then(() => {
+      this.measuring.delete(device);
       this.reconsider();
     });
   }

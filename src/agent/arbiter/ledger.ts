@@ -8,6 +8,8 @@ export interface DeviceView {
   outsideBytes: number | null;
   /** When the last reading began. A quota needs none, and has Infinity. */
   measuredAt: number;
+  /** When it ended. */
+  answeredAt: number;
   problem?: string;
 }
 

@@ -2,7 +2,7 @@ import { orderBy } from "../../api/collections.ts";
 import { formatList } from "../../api/units.ts";
 import { fits, minus, NO_CLAIM, plus, type Claim } from "../../planner/claims.ts";
 import { chooseVictims } from "../../planner/evictions.ts";
-import { availableOn } from "./ledger.ts";
+import { availableOn, type DeviceView } from "./ledger.ts";
 import { findObstacle } from "./obstacles.ts";
 import { hasCome, isBusy, isPrimed, type Decision, type Snapshot, type WorkloadView } from "./snapshot.ts";
 
@@ -10,7 +10,8 @@ const REMEASURE_MS = 500;
 
 const mostExpendableFirst = orderBy<WorkloadView>(
   (workload) => !isPrimed(workload),
-  ({ draining }) => !draining,
+  // A drain that has begun for a swap is seen through. One for an edit may be long, and is no reason to wait.
+  ({ draining, retiring }) => !draining || retiring !== undefined,
   (workload) => isBusy(workload) || workload.phase === "loading",
   ({ terms }) => terms.priority,
   ({ lastUsedAt }) => lastUsedAt,
@@ -75,22 +76,23 @@ export class RoomPlanner {
   /** Nothing is evicted for a model that could not load even then. */
   private canLoad(workload: WorkloadView): boolean {
     const { snapshot, decision } = this;
-    const { id, terms, waiting, retryAt } = workload;
+    const { id, terms, waiting, retryAt, definedAt, committed } = workload;
     if (!hasCome(retryAt, snapshot, decision))
       return this.wait(workload, "Its engine failed, and is about to start again.");
 
-    const measuredAt = Math.min(
-      ...snapshot.devices.filter((device) => device.id in terms.claim).map((device) => device.measuredAt),
-    );
-    if (measuredAt < (waiting[0]?.enqueuedAt ?? snapshot.now - REMEASURE_MS)) {
-      decision.steps.push({ action: "measure" });
-      return this.wait(workload, "Reading the device's free memory.");
-    }
+    const devices = snapshot.devices.filter((device) => device.id in terms.claim);
+    const measure = (stale: readonly DeviceView[]): void =>
+      void decision.steps.push(...stale.map(({ id: device }) => ({ action: "measure" as const, device })));
+    // Evictions that have begun are not called off for want of a reading: each release takes one.
+    const wantedSince = committed ? -Infinity : (waiting[0]?.enqueuedAt ?? Math.max(definedAt, retryAt));
+    const unread = devices.filter(({ measuredAt }) => measuredAt < wantedSince);
+    measure(unread);
+    if (unread.length > 0) return this.wait(workload, "Reading the device's free memory.");
 
     const obstacle = findObstacle(workload, snapshot);
     if (!obstacle) return true;
     const mayPass = obstacle.retry;
-    if (mayPass && hasCome(measuredAt + REMEASURE_MS, snapshot, decision)) decision.steps.push({ action: "measure" });
+    if (mayPass) measure(devices.filter(({ answeredAt }) => hasCome(answeredAt + REMEASURE_MS, snapshot, decision)));
     const count = waiting.filter(
       ({ enqueuedAt }) => !mayPass || hasCome(enqueuedAt + snapshot.policy.maxWaitMs, snapshot, decision),
     ).length;

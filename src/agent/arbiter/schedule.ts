@@ -28,7 +28,7 @@ function leaves(workload: WorkloadView, snapshot: Snapshot, decision: Decision):
     if (phase === "resident")
       decision.draining.set(id, retiring === "edit" ? "a change to its placement" : "an unload");
     if (active.length === 0) decision.steps.push({ action: "stop", id, cause: retiring });
-    return true;
+    return active.length === 0;
   }
   const mayExpire = phase === "resident" && !terms.pinned && !isBusy(workload);
   if (!mayExpire || !hasCome(lastUsedAt + terms.idleTimeoutMs, snapshot, decision)) return false;

@@ -48,6 +48,8 @@ export interface WorkloadView {
   /** Whether it has admitted a request since it loaded. */
   served: boolean;
   lastUsedAt: number;
+  /** When it got its present revision and residency. */
+  definedAt: number;
   /** It is not started before this, after a failure. */
   retryAt: number;
   /** Whether to prime it with no request waiting. */
@@ -72,7 +74,7 @@ export type Step =
   | { action: "refuse"; id: string; count: number; error: BerthError }
   /** A tighter count of its requests' tokens might admit more. */
   | { action: "recount"; id: string }
-  | { action: "measure" };
+  | { action: "measure"; device: string };
 
 export interface Decision {
   steps: Step[];

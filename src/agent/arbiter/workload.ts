@@ -62,6 +62,7 @@ export class Workload<R extends Run> implements WorkloadView {
   draining = false;
   committed = false;
   lastUsedAt = -Infinity;
+  definedAt = performance.now();
   retryAt = -Infinity;
   /** Why its last start failed. */
   failure?: BerthError;
@@ -128,7 +129,9 @@ export class Workload<R extends Run> implements WorkloadView {
   }
 
   redefine(definition: Definition<R>): void {
-    if (definition.revision !== this.definition.revision) {
+    const isNew = definition.revision !== this.definition.revision;
+    if (isNew || definition.terms.pinned !== this.definition.terms.pinned) this.definedAt = performance.now();
+    if (isNew) {
       [this.failure, this.failures, this.retryAt, this.primingMisses] = [undefined, 0, -Infinity, 0];
     }
     this.definition = definition;

@@ -16,10 +16,15 @@ export async function discoverGpus(build: LlamaBuild): Promise<Discovery> {
   const warnings: string[] = [];
   const warn = (error: unknown): undefined => void warnings.push(messageOf(error));
   const nvml = await Nvml.open().catch(warn);
-  const devices = nvml ? await nvidiaDevices(nvml, listed, warn) : [];
+  const count = (await nvml?.count().catch(warn)) ?? 0;
+  const found = await Promise.all(Array.from({ length: count }, async (_, index) => nvml?.gpu(index).catch(warn)));
+  const gpus = found.filter((gpu) => gpu !== undefined);
+  const visible = gpus.filter(isVisible);
+  const devices = nvml ? await nvidiaDevices(nvml, visible, listed, warn) : [];
+  const hidden = gpus.filter(({ name }) => !visible.some((gpu) => gpu.name === name));
 
   // A build with two backends lists one card twice, and it must have one ledger.
-  const claimed = new Set(devices.map(({ name }) => name));
+  const claimed = new Set([...devices, ...hidden].map(({ name }) => name));
   const backendOf = ({ name }: ListedDevice): string => name.replace(/\d+$/, "");
   const others = listed.filter((entry) => {
     const first = listed.find(({ description }) => description === entry.description) ?? entry;
@@ -30,12 +35,10 @@ export async function discoverGpus(build: LlamaBuild): Promise<Discovery> {
 
 async function nvidiaDevices(
   nvml: Nvml,
+  gpus: NvidiaGpu[],
   listed: ListedDevice[],
   warn: (error: unknown) => undefined,
 ): Promise<Device[]> {
-  const count = (await nvml.count().catch(warn)) ?? 0;
-  const found = await Promise.all(Array.from({ length: count }, (_, index) => nvml.gpu(index).catch(warn)));
-  const gpus = found.filter((gpu) => gpu !== undefined).filter(isVisible);
   const devices: Device[] = [];
   for (const gpu of gpus) {
     const sameName = listed.filter(({ description }) => description === gpu.name);

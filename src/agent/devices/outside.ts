@@ -6,6 +6,9 @@ export interface Holding {
   atMostBytes: number;
 }
 
+/** Another program may have grown during a load, so a rise is believed only this far above the estimate. */
+const MOST_OVER_ESTIMATE = 1.25;
+
 /**
  * The memory that other programs hold. Where the driver does not say who holds what, the last figure stands for as long
  * as the reading allows it, so that Berth's own engines are never counted twice.
@@ -15,3 +18,7 @@ export function outsideUse(usedBytes: number, holdings: readonly Holding[], prev
   const most = usedBytes - sum(holdings, ({ atLeastBytes }) => atLeastBytes);
   return Math.max(0, least, Math.min(previousBytes, most));
 }
+
+/** What an engine took, where the driver does not say: the rise in use across its load. */
+export const riseAcrossLoad = (usedBytes: number, knownBytes: number, estimateBytes: number): number =>
+  Math.max(0, Math.min(usedBytes - knownBytes, Math.round(estimateBytes * MOST_OVER_ESTIMATE)));

@@ -1,15 +1,8 @@
-import type { Memory } from "../../api/model-placement.ts";
 import { engineProcessBytes } from "../../gguf/sizing.ts";
 import type { Run } from "../arbiter/workload.ts";
-import type { DeviceMonitor, Holder } from "../devices/monitor.ts";
+import type { Holder } from "../devices/account.ts";
+import type { DeviceMonitor } from "../devices/monitor.ts";
 import type { Engine, EngineProcess, Launch } from "./engine.ts";
-
-export interface Account {
-  estimate: Memory;
-  /** What the ledger charges now. */
-  chargedBytes(): number;
-  observed(bytes: number): void;
-}
 
 /** Ties an engine's process to its device, so that "stopped" means that the memory is measured free. */
 export class EngineRun implements Run {
@@ -18,26 +11,16 @@ export class EngineRun implements Run {
   /** Whether its weights came from the page cache. Null until it has loaded, and where that cannot be measured. */
   ramHit: boolean | null = null;
   private readonly holder: Holder;
-  private isSettled = false;
 
   constructor(
     engine: Engine,
     readonly launch: Launch,
-    account: Account,
+    charge: Pick<Holder, "estimateBytes" | "chargedBytes" | "observed">,
     private readonly monitor: DeviceMonitor,
   ) {
     this.process = engine.start(launch);
     this.ended = this.process.ended;
-    const { weightsBytes, kvBytes } = account.estimate;
-    this.holder = {
-      device: launch.device.id,
-      group: this.process.group,
-      bounds: () => ({
-        atLeastBytes: this.isSettled ? weightsBytes + kvBytes : 0,
-        atMostBytes: account.chargedBytes(),
-      }),
-      observed: (bytes) => account.observed(bytes),
-    };
+    this.holder = { ...charge, device: launch.device.id, group: this.process.group, isSettled: false };
     monitor.track(this.holder);
   }
 
@@ -47,14 +30,14 @@ export class EngineRun implements Run {
 
   async load(): Promise<void> {
     await this.process.ready();
-    this.isSettled = true;
+    this.holder.isSettled = true;
     const fromDisk = this.process.bytesReadFromDisk();
     this.ramHit = fromDisk === null ? null : fromDisk < this.launch.shape.fileBytes / 10;
-    void this.monitor.measure();
+    void this.monitor.measure(this.holder.device);
   }
 
   async stop(): Promise<void> {
-    this.isSettled = false;
+    this.holder.isSettled = false;
     this.process.kill();
     await this.ended;
     await this.monitor.awaitRelease(this.holder);

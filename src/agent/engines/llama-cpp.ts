@@ -56,10 +56,8 @@ class LlamaServer implements EngineProcess {
     private readonly socket: string,
     private readonly launch: Launch,
   ) {
-    this.group = child.process.pid;
-    const readers = [child.process.stdout, child.process.stderr].flatMap((input) =>
-      input ? [createInterface({ input })] : [],
-    );
+    this.group = child.pid;
+    const readers = child.outputs.map((input) => createInterface({ input }));
     for (const reader of readers) reader.on("line", (line) => this.onLine(line));
     const drained = Promise.all(readers.map((reader) => once(reader, "close")));
     this.ended = child.ended.then(async (how) => {

@@ -1,4 +1,4 @@
-import { mkdir, rm } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { stringify } from "yaml";
 import { CREDENTIAL_FILES } from "../../rpc/identity.ts";
@@ -27,7 +27,7 @@ export async function prepareControlPlane(
 ): Promise<Part[]> {
   const cwd = join(stateDir, "kube");
   await mkdir(cwd, { recursive: true, mode: 0o700 });
-  await Promise.all([ETCD_CLIENT, ETCD_PEER].map((url) => rm(join(cwd, url.replace("unix://", "")), { force: true })));
+  const sockets = [ETCD_CLIENT, ETCD_PEER].map((url) => join(cwd, url.replace("unix://", "")));
   const tls = await writeCredentials(stateDir, state, LOOPBACK);
   const users = Object.keys(state.tokens) as User[];
   const tokenRows = users.map((user) =>
@@ -66,7 +66,7 @@ export async function prepareControlPlane(
     profiling: false,
   };
   return [
-    { name: "etcd", command: [programs.etcd, ...toFlags(etcdFlags)], cwd, graceMs: 2000 },
+    { name: "etcd", command: [programs.etcd, ...toFlags(etcdFlags)], cwd, sockets, graceMs: 2000 },
     { name: "kube-apiserver", command: [programs.apiServer, ...toFlags(apiServerFlags)], cwd, graceMs: 0 },
   ];
 }

@@ -1,4 +1,4 @@
-import { closeSync, existsSync, mkdirSync, openSync, readFileSync, renameSync, statSync } from "node:fs";
+import { closeSync, existsSync, mkdirSync, openSync, readFileSync, renameSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import type { Child, Children, Command } from "../../runtime/children.ts";
@@ -9,6 +9,8 @@ export interface Part {
   name: string;
   command: Command;
   cwd?: string;
+  /** Socket files that outlive it, and would block its next start. */
+  sockets?: string[];
   address?: string;
   metricsUrl?: string;
   /** How long it has to stop by itself. With 0 it is killed, which suits a program that keeps nothing. */
@@ -85,13 +87,12 @@ export class Supervisor {
   }
 
   private spawn(part: Part): Child {
+    for (const socket of part.sockets ?? []) rmSync(socket, { force: true });
     const log = this.openLog(part);
     const child = this.children.spawn(part.command, { cwd: part.cwd, stdio: ["ignore", log, log] });
     closeSync(log);
     this.running.set(part, child);
-    const parts = [...this.running].map(
-      ([{ name, metricsUrl }, { process }]) => [name, { pid: process.pid, metricsUrl }] as const,
-    );
+    const parts = [...this.running].map(([{ name, metricsUrl }, { pid }]) => [name, { pid, metricsUrl }] as const);
     this.listing.write({ parts: Object.fromEntries(parts) }).catch(() => undefined);
     return child;
   }

@@ -5,7 +5,7 @@ import { keyOf } from "../../api/resource.ts";
 import { chat, chatReplySchema } from "../services/chat.ts";
 import { clusterDetailsSchema, modelListSchema, statusSchema } from "../services/views.ts";
 import { awaitTasks, hasFailed, taskResultSchema } from "./task-result.ts";
-import { CHANGES, defineTool, DESTROYS, LOOKS, OUT_OF_PATIENCE, type Tool } from "./tool.ts";
+import { CHANGES, defineTool, DESTROYS, LOOKS, OUT_OF_PATIENCE, type Tool, type ToolContext } from "./tool.ts";
 
 const model = z.string().min(1).max(512).describe("A name or alias from list_models, or namespace/name.");
 const node = objectName.describe("Only this node.").optional();
@@ -58,7 +58,11 @@ const loadModel = defineTool({
   isFailure: hasFailed,
   async run(input, context) {
     const edit = { source: input.source, contextLength: input.context_length, kvCache: input.kv_cache };
-    return awaitTasks([await context.services.changes.load(context.caller, input.model, edit, input.node)], context);
+    const load = await context.services.changes.load(context.caller, input.model, edit, input.node);
+    const result = await awaitTasks([load.task], context);
+    // A mistaken edit must not leave a working model broken for everyone.
+    const isUndone = hasFailed(result) && (await load.undo());
+    return isUndone ? { ...result, message: `${result.message} The placement is back as it was.` } : result;
   },
 });
 
@@ -105,6 +109,25 @@ const removeModel = defineTool({
   run: async ({ model }, { caller, services }) => ({ removed: await services.changes.remove(caller, model) }),
 });
 
+/** A load goes on under a task that the client can follow, if the caller may create one. */
+async function explainSilence(
+  model: string,
+  { caller, services }: ToolContext,
+): Promise<{ note: string; task?: string }> {
+  const name = services.directory.nameFor(caller, await services.directory.find(caller, model));
+  const { resident } = await services.overview.status(caller, {});
+  if (resident.some((home) => home.model === name && home.phase === "Resident")) {
+    return {
+      note: "The model is loaded, but was busy or still reading the prompt. Send less, or use /v1/chat/completions, which waits longer.",
+    };
+  }
+  const load = await services.changes.load(caller, model, {}).catch(() => undefined);
+  return {
+    note: "The model did not load in time. get_status says what holds its memory.",
+    task: load && keyOf(load.task.metadata),
+  };
+}
+
 const chatCompletion = defineTool({
   name: "chat_completion",
   description:
@@ -122,12 +145,14 @@ const chatCompletion = defineTool({
   }),
   output: chatReplySchema.extend({
     model: z.string(),
+    note: z.string().describe("Why nothing was said in time.").optional(),
     task: z
       .string()
       .describe("Set if the model was not ready in time. Follow it with get_task, then ask again.")
       .optional(),
   }),
-  async run({ repetition_penalty, stop, ...input }, { caller, services, patience }) {
+  async run({ repetition_penalty, stop, ...input }, context) {
+    const { caller, services, patience } = context;
     const model = input.model ?? (await services.overview.onlyResident(caller));
     const request = {
       ...input,
@@ -136,10 +161,8 @@ const chatCompletion = defineTool({
       stop: typeof stop === "string" ? [stop] : stop,
     };
     const reply = await chat(services.inference, caller, request, patience.signal);
-    // A load goes on under a task, which the client can follow. A client that cancelled wants none.
     const hasWaitedInVain = patience.signal.reason === OUT_OF_PATIENCE && reply.content === "" && !reply.reasoning;
-    const load = hasWaitedInVain ? await services.changes.load(caller, model, {}) : undefined;
-    return { model, ...reply, task: load && keyOf(load.metadata) };
+    return { model, ...reply, ...(hasWaitedInVain && (await explainSilence(model, context))) };
   },
 });
 

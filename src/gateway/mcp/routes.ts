@@ -11,16 +11,10 @@ export interface McpRouteOptions {
   version: string;
   services: Services;
   metrics: Metrics;
-  allowedOrigins: readonly string[];
 }
 
-const LOOPBACK_ORIGIN = /^https?:\/\/(localhost|127\.0\.0\.1|\[::1\])(:\d+)?$/;
-
 /** MCP over Streamable HTTP, with no sessions: any replica can take any call. */
-export function addMcpRoutes(
-  app: FastifyInstance,
-  { version, services, metrics, allowedOrigins }: McpRouteOptions,
-): void {
+export function addMcpRoutes(app: FastifyInstance, { version, services, metrics }: McpRouteOptions): void {
   const calls = metrics.counter("mcp_tool_calls_total", "MCP tool calls, by how they ended.", ["tool", "outcome"]);
   const createServer = mcpServerFactory({
     version,
@@ -33,14 +27,6 @@ export function addMcpRoutes(
   });
 
   app.all<{ Body: Buffer | undefined }>("/mcp", async (request, reply) => {
-    const { origin } = request.headers;
-    if (origin !== undefined && !LOOPBACK_ORIGIN.test(origin) && !allowedOrigins.includes(origin)) {
-      request.log.warn({ origin }, "refused an origin; --allow-origin would allow it");
-      throw new BerthError(
-        "forbidden",
-        `The origin ${origin} is not allowed. An administrator can add it with --allow-origin.`,
-      );
-    }
     if (request.method !== "POST") {
       reply.header("allow", "POST");
       throw new BerthError(

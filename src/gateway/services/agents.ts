@@ -1,4 +1,5 @@
 import { Pool } from "undici";
+import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import type { GpuNode } from "../../api/gpu-node.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
@@ -22,12 +23,13 @@ export class Agents {
     private readonly credentials: Credentials,
   ) {
     nodes.onChange((name, current, previous) => {
+      if (current && findCondition(current, "Ready")?.reason === "AgentUnreachable") void this.dropIfSilent(name);
       if (JSON.stringify(current?.status?.endpoints) === JSON.stringify(previous?.status?.endpoints)) return;
       const connection = this.connections.get(name);
       this.connections.delete(name);
       connection?.client.close();
       // Answers in progress run to their end.
-      void connection?.pool.close();
+      connection?.pool.close().catch(() => undefined);
     });
   }
 
@@ -43,6 +45,15 @@ export class Agents {
   async files(node: string): Promise<ModelFile[]> {
     const { client } = this.connect(node);
     return (await callUnary(client.listFiles.bind(client), {}, ASK_TIMEOUT_MS)).files;
+  }
+
+  /** A frozen agent keeps its connections open and its deadlines never fire, so its requests are ended from here. */
+  private async dropIfSilent(node: string): Promise<void> {
+    const connection = this.connections.get(node);
+    if (!connection || (await this.status(node).catch(() => undefined))) return;
+    if (this.connections.get(node) === connection) this.connections.delete(node);
+    connection.client.close();
+    await connection.pool.destroy(new Error("it stopped responding"));
   }
 
   private connect(node: string): Connection {

@@ -3,19 +3,22 @@ import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
 import { GPU_TASKS, type GpuTask } from "../../api/gpu-task.ts";
 import { homesOf, MODEL_PLACEMENTS, type ModelPlacement, type PlacementSpec } from "../../api/model-placement.ts";
 import { toObjectName } from "../../api/names.ts";
-import { keyOf, namespaceOf } from "../../api/resource.ts";
+import { keyOf, namespaceOf, type ObjectRef } from "../../api/resource.ts";
 import { formatList } from "../../api/units.ts";
-import type { KubeClient } from "../../kube/client.ts";
+import { ignoreStatus, type KubeClient } from "../../kube/client.ts";
 import type { Resources } from "../../kube/resources.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
 import type { Directory } from "./directory.ts";
-import { requestedBy, toRef, type TaskService } from "./tasks.ts";
+import { OWN_WRITE_MS, requestedBy, toRef, type TaskService } from "./tasks.ts";
 
 type Edit = Partial<Pick<PlacementSpec, "source" | "contextLength" | "kvCache">>;
 
-/** A caller that has made a change sees it in its next call, unless the watch is slower than this. */
-const OWN_WRITE_MS = 2000;
+export interface Load {
+  task: GpuTask;
+  /** Takes back the edit that this load made, if it made one. Returns whether it did. */
+  undo(): Promise<boolean>;
+}
 
 /** Everything that changes something. Each change is a write to a resource, so `kubectl` shows it. */
 export class ChangeService {
@@ -27,18 +30,32 @@ export class ChangeService {
     private readonly tasks: TaskService,
   ) {}
 
-  async load(caller: Caller, model: string, edit: Edit, node?: string): Promise<GpuTask> {
-    const isNew = edit.source !== undefined && !this.directory.lookUp(caller, model);
-    const placement = isNew
-      ? await this.create(caller, model, edit)
-      : await this.edit(caller, await this.directory.find(caller, model), edit);
-    const { uid, generation, name } = placement.metadata;
-    const { placements } = this.resources;
-    await placements.changes.until(() => {
-      const cached = placements.get(keyOf(placement.metadata))?.metadata;
-      return cached?.uid === uid && cached.generation >= generation;
-    }, OWN_WRITE_MS);
-    return this.tasks.start(caller, namespaceOf(placement), { action: "Load", model: name, node });
+  async load(caller: Caller, model: string, edit: Edit, node?: string): Promise<Load> {
+    const before = this.isNew(caller, model, edit) ? undefined : await this.directory.find(caller, model);
+    const placement = await this.whenCached(
+      before ? this.edit(caller, before, edit) : this.create(caller, model, edit),
+    );
+    const task = await this.tasks.start(caller, namespaceOf(placement), {
+      action: "Load",
+      model: placement.metadata.name,
+      node,
+    });
+    const undo = async (): Promise<boolean> => {
+      const { uid, generation } = this.resources.placements.get(keyOf(placement.metadata))?.metadata ?? {};
+      // Someone else's later edit stands.
+      if (
+        !before ||
+        before === placement ||
+        uid !== placement.metadata.uid ||
+        generation !== placement.metadata.generation
+      )
+        return false;
+      await this.whenCached(
+        this.kube.patch(MODEL_PLACEMENTS, placement.metadata, { spec: { contextLength: null, ...before.spec } }),
+      );
+      return true;
+    };
+    return { task, undo };
   }
 
   async switchTo(caller: Caller, model: string, options: { keepAlive?: string; node?: string }): Promise<GpuTask> {
@@ -105,18 +122,38 @@ export class ChangeService {
     return housed.map((placement) => this.directory.nameFor(caller, placement));
   }
 
-  /** A name that Kubernetes would refuse, such as `Qwen3:8B`, becomes an alias of one that it takes. */
+  /** Another source under a shared model's bare name makes the caller a model of its own, and leaves the shared one. */
+  private isNew(caller: Caller, model: string, { source }: Edit): boolean {
+    const found = this.directory.lookUp(caller, model);
+    if (source === undefined || source === found?.spec.source) return false;
+    return !found || (namespaceOf(found) !== caller.namespace && keyOf(found.metadata) !== model);
+  }
+
+  private async whenCached(written: Promise<ModelPlacement>): Promise<ModelPlacement> {
+    const placement = await written;
+    const { placements } = this.resources;
+    await placements.changes.until(() => {
+      const cached = placements.get(keyOf(placement.metadata))?.metadata;
+      return cached?.uid === placement.metadata.uid && cached.generation >= placement.metadata.generation;
+    }, OWN_WRITE_MS);
+    return placement;
+  }
+
+  /** A name that Kubernetes would refuse, such as `Qwen3:8B` or `owner/repo`, becomes an alias of one that it takes. */
   private async create(caller: Caller, model: string, edit: Edit): Promise<ModelPlacement> {
-    const isValid = model.split("/").length <= 2 && model.split("/").every((part) => toObjectName(part) === part);
-    const { namespace, name } = toRef(caller, isValid ? model : toObjectName(model));
-    await this.rights.require(caller, "create", MODEL_PLACEMENTS, { namespace });
-    await this.rights.require(caller, "create", GPU_TASKS, { namespace });
-    const spec = { ...edit, aliases: isValid ? undefined : [model] };
-    return this.kube.create(
-      MODEL_PLACEMENTS,
-      { metadata: { name, annotations: requestedBy(caller) }, spec },
-      namespace,
-    );
+    const write = async ({ namespace, name }: Required<ObjectRef>, aliases?: string[]): Promise<ModelPlacement> => {
+      await this.rights.require(caller, "create", MODEL_PLACEMENTS, { namespace });
+      await this.rights.require(caller, "create", GPU_TASKS, { namespace });
+      return this.kube.create(
+        MODEL_PLACEMENTS,
+        { metadata: { name, annotations: requestedBy(caller) }, spec: { ...edit, aliases } },
+        namespace,
+      );
+    };
+    const isValid =
+      /^([a-z0-9-]+\/)?[^/]+$/.test(model) && model.split("/").every((part) => toObjectName(part) === part);
+    const created = isValid ? await write(toRef(caller, model)).catch(ignoreStatus(404)) : undefined;
+    return created ?? write(toRef(caller, toObjectName(model)), [model]);
   }
 
   private async edit(caller: Caller, placement: ModelPlacement, edit: Edit): Promise<ModelPlacement> {

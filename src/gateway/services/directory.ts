@@ -48,6 +48,10 @@ export class Directory {
     return visible.sort(orderBy(({ metadata }) => keyOf(metadata)));
   }
 
+  requireFullView(caller: Caller): Promise<void> {
+    return this.rights.require(caller, "list", MODEL_PLACEMENTS);
+  }
+
   /** The shortest name that leads this caller to the model. */
   nameFor(caller: Caller, { metadata }: ModelPlacement): string {
     return this.lookUp(caller, metadata.name)?.metadata.uid === metadata.uid ? metadata.name : keyOf(metadata);

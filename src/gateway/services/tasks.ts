@@ -12,6 +12,9 @@ export interface Patience {
   onProgress(progress: string): void;
 }
 
+/** A caller that has made a change sees it in its next call, unless the watch is slower than this. */
+export const OWN_WRITE_MS = 2000;
+
 export const requestedBy = ({ user }: Caller): Record<string, string> => ({ [REQUESTED_BY]: user.username });
 
 const sameWork = (a: TaskSpec, b: TaskSpec): boolean =>
@@ -32,14 +35,12 @@ export class TaskService {
   /** Asking again for work that the caller has under way joins it. */
   async start(caller: Caller, namespace: string, spec: TaskSpec): Promise<GpuTask> {
     await this.rights.require(caller, "create", GPU_TASKS, { namespace });
-    const underWay = this.tasks
+    const own = this.tasks
       .list()
-      .filter(
-        ({ metadata }) =>
-          metadata.namespace === namespace && metadata.annotations?.[REQUESTED_BY] === caller.user.username,
-      )
-      .find((task) => !isFinished(task) && sameWork(task.spec, spec));
-    if (underWay) return underWay;
+      .filter((task) => !isFinished(task) && task.metadata.namespace === namespace)
+      .filter(({ metadata }) => metadata.annotations?.[REQUESTED_BY] === caller.user.username);
+    // With anything else under way, the order of the requests matters, and this one must come last.
+    if (own[0] && own.every((task) => sameWork(task.spec, spec))) return own[0];
     const subject = (spec.model ?? "all").replaceAll(".", "-").slice(0, 40);
     const metadata = { generateName: `${spec.action.toLowerCase()}-${subject}-`, annotations: requestedBy(caller) };
     return this.kube.create(GPU_TASKS, { metadata, spec }, namespace);
@@ -78,10 +79,9 @@ export class TaskService {
     await this.rights.require(caller, "delete", GPU_TASKS, ref);
     const task = await this.kube.get(GPU_TASKS, ref);
     // A finished task is the record of what was done, and stays.
-    return {
-      task: keyOf(ref),
-      cancelled: task !== undefined && !isFinished(task) && (await this.kube.delete(GPU_TASKS, ref)),
-    };
+    const cancelled = task !== undefined && !isFinished(task) && (await this.kube.delete(GPU_TASKS, ref));
+    if (cancelled) await this.tasks.changes.until(() => !this.tasks.get(keyOf(ref)), OWN_WRITE_MS);
+    return { task: keyOf(ref), cancelled };
   }
 }
 
