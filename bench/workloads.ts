@@ -14,7 +14,7 @@ const GREETING = [say("Hello")];
 /** Whether exactly one process is large enough to hold a model, and is too small to hold two. */
 function holdsOneModel({ pid }, { path }) {
   const modelBytes = statSync(path).size;
-  const holders = descendantsOf(pid).filter(({ bytes }) => bytes > modelBytes / 2);
+  const holders = descendantsOf(pid).filter(({ bytes }) => bytes > 0.75 * modelBytes);
   return holders.length === 1 && holders[0].bytes < 2 * modelBytes + 128 * 2 ** 20;
 }
 

@@ -1,7 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Nvml } from "../../src/agent/devices/nvml.ts";
-import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { MiB } from "../../src/api/units.ts";
 import { Berth } from "../support/berth.ts";
 
@@ -26,10 +25,7 @@ describe.skipIf(!gpu)(gpu ? `on ${gpu.name}` : "on a real card (skipped: this ma
     // A reserve that leaves room for one of them.
     const { totalBytes } = await nvml.read(gpu.uuid);
     const reserve = Math.round(totalBytes - usedAtRest - 1.8 * status.memory.totalBytes);
-    await berth.kube.patch(GPU_NODES, { name: "node-1" }, { spec: { reserve } });
-    await expect
-      .poll(async () => (await berth.kube.get(GPU_NODES, { name: "node-1" })).status.devices[0].allocatableBytes)
-      .toBe(totalBytes - reserve);
+    await berth.setReserve(reserve);
   });
   afterAll(() => berth.dispose());
 

@@ -4,7 +4,6 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { Nvml } from "../../src/agent/devices/nvml.ts";
 import { findCondition } from "../../src/api/conditions.ts";
-import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { GiB, MiB } from "../../src/api/units.ts";
 import { standInDriver } from "../stand-ins/driver.ts";
 import { placeScripted, STAND_IN_ENGINE } from "../stand-ins/scripted-models.ts";
@@ -18,7 +17,6 @@ const HALF = { contextLength: 20_000 };
 const berth = new Berth();
 let driver, mcp;
 
-const node = () => berth.kube.get(GPU_NODES, { name: "node-1" });
 const ledger = async () => (await mcp.call("get_cluster_details")).nodes[0].devices[0];
 
 function foreignProcess() {
@@ -34,11 +32,10 @@ beforeAll(async () => {
   ]);
   await berth.start([...STAND_IN_ENGINE, "--max-wait", "1500ms"], { ...driver.env, CUDA_VISIBLE_DEVICES: "GPU-1111" });
   mcp = await berth.mcp();
-  expect((await node()).status.devices).toEqual([
+  expect((await berth.node()).status.devices).toEqual([
     { id: GPU, name: "Stand-in 1G", kind: "Gpu", totalBytes: GiB, allocatableBytes: 512 * MiB },
   ]);
-  await berth.kube.patch(GPU_NODES, { name: "node-1" }, { spec: { reserve: 0 } });
-  await expect.poll(async () => (await node()).status.devices[0].allocatableBytes).toBe(GiB);
+  await berth.setReserve(0);
 });
 beforeEach(() => mcp.call("unload_model", { force: true }));
 afterAll(() => berth.dispose());
@@ -115,7 +112,7 @@ test("a driver that fails shows in the node's conditions and refuses loads, unti
   onTestFinished(recover);
   await expect(berth.ask("patient")).rejects.toThrow(/503 .*GPU is lost/);
   await expect
-    .poll(async () => findCondition(await node(), "Ready"))
+    .poll(async () => findCondition(await berth.node(), "Ready"))
     .toMatchObject({ status: "False", message: expect.stringContaining("GPU is lost") });
   recover();
   expect(await berth.ask("patient")).toBe("patient ".repeat(4));

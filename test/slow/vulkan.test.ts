@@ -1,6 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
 import { LlamaBuild } from "../../src/agent/engines/llama-build.ts";
-import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { Berth } from "../support/berth.ts";
 import { defaultLlama } from "../support/programs.ts";
 
@@ -23,10 +22,7 @@ test("a GPU that only the engine lists is found, and the real engine loads and s
   expect(status.homes[0].shards[0].device).toBe("Vulkan0");
   const outsideBytes = await berth.metric("node-1", "berth_device_memory_bytes", { use: "outside" });
   const reserve = Math.round(listed[0].totalBytes - outsideBytes - 1.7 * status.memory.totalBytes);
-  await berth.kube.patch(GPU_NODES, { name: "node-1" }, { spec: { reserve } });
-  await expect
-    .poll(async () => (await berth.kube.get(GPU_NODES, { name: "node-1" })).status.devices[0].allocatableBytes)
-    .toBe(listed[0].totalBytes - reserve);
+  await berth.setReserve(reserve);
 
   const answers = [await berth.ask("a"), await berth.ask("b"), await berth.ask("a")];
   expect(answers[0]).toBe(answers[2]);

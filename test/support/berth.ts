@@ -8,6 +8,7 @@ import { promisify } from "node:util";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import OpenAI from "openai";
+import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { MODEL_PLACEMENTS } from "../../src/api/model-placement.ts";
 import { isUnderWay, whyNotReady } from "../../src/api/readiness.ts";
 import { KubeClient } from "../../src/kube/client.ts";
@@ -141,6 +142,19 @@ export class Berth {
   async edit(name, spec) {
     await this.kube.patch(MODEL_PLACEMENTS, { name, namespace: "default" }, { spec });
     return this.settled(name);
+  }
+
+  /** Resolves once the first node's agent has applied the reserve. */
+  async setReserve(reserve) {
+    await this.kube.patch(GPU_NODES, { name: "node-1" }, { spec: { reserve } });
+    await until("the reserve to apply", async () => {
+      const [{ totalBytes, allocatableBytes }] = (await this.node()).status.devices;
+      return allocatableBytes === totalBytes - reserve;
+    });
+  }
+
+  node() {
+    return this.kube.get(GPU_NODES, { name: "node-1" });
   }
 
   remove(name, namespace = "default") {
