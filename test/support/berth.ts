@@ -55,8 +55,9 @@ export class Berth {
       stdio: ["ignore", "pipe", "pipe"],
     });
     this.exited = once(this.process, "close");
-    const started = this.process;
-    process.once("exit", () => started.kill("SIGKILL"));
+    const killOnExit = () => this.process.kill("SIGKILL");
+    process.once("exit", killOnExit);
+    this.process.once("exit", () => process.off("exit", killOnExit));
     for (const stream of [this.process.stdout, this.process.stderr]) stream.on("data", (text) => (this.output += text));
     await until("berth up", () => existsSync(connectionFile) || this.process.exitCode !== null, 600_000);
     if (this.process.exitCode !== null)

@@ -62,6 +62,11 @@ export function servingSuite(findLlama) {
     expect(berth.engines().find(({ model }) => model === "beta")).toMatchObject({ pid: primed.pid, isStopped: false });
   });
 
+  test("the engine is given the lean flags that its build has", async () => {
+    await berth.ask("alpha");
+    expect(berth.engines()[0].command).toContain("--fit off --no-warmup --cache-ram 0 --no-webui");
+  });
+
   test("a streamed answer has the same text, and its usage", async () => {
     const stream = berth.openai.chat.completions.stream({
       model: "gamma",

@@ -39,7 +39,7 @@ export class LlamaBuild {
   static async inspect(program: string, workDir: string): Promise<LlamaBuild> {
     const build = new LlamaBuild(program, workDir);
     const [help, version] = await Promise.all([build.ask("--help"), build.ask("--version")]);
-    const flagColumns = help.match(/^-\S+(,\s+-\S+)*/gm) ?? [];
+    const flagColumns = help.match(/^-[\w-]+(,\s+-[\w-]+)*/gm) ?? [];
     build.flags = new Set(flagColumns.flatMap((column) => column.split(/,\s+/)));
     build.version = /^version: (.*)$/m.exec(version)?.[1] ?? "unknown";
     return build;
