@@ -60,8 +60,14 @@ function operatorService(leader: () => Controller | undefined): OperatorServer {
   return {
     announce(call, respond) {
       const [peer, controller] = [peerOf(call), leader()];
-      if (peer?.role !== "agent") return respond(onlyFor("agent"));
-      if (!controller) return respond({ code: status.UNAVAILABLE, details: "This operator does not lead." });
+      if (peer?.role !== "agent") {
+        respond(onlyFor("agent"));
+        return;
+      }
+      if (!controller) {
+        respond({ code: status.UNAVAILABLE, details: "This operator does not lead." });
+        return;
+      }
       controller.register(peer.node, call.request).then(
         () => respond(null, {}),
         (error: unknown) => respond({ code: status.UNAVAILABLE, details: messageOf(error) }),

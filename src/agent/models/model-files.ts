@@ -143,8 +143,10 @@ export class ModelFiles {
       this.remote = { files, shape: await readShape(starts, this.stores) };
     }
     const { files, shape } = this.remote;
-    if (!housed)
-      return this.set({ whole: false, shape, notReady: { reason: "Preparing", message: "Waiting for a home." } });
+    if (!housed) {
+      this.set({ whole: false, shape, notReady: { reason: "Preparing", message: "Waiting for a home." } });
+      return;
+    }
 
     const totalBytes = sum(files, ({ bytes }) => bytes);
     let shownAt = -Infinity;
