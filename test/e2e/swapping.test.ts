@@ -1,7 +1,7 @@
 import { truncateSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
 import { findCondition } from "../../src/api/conditions.ts";
 import { readProc } from "../../src/runtime/process-table.ts";
 import { Berth, keepSampling } from "../support/berth.ts";
@@ -13,7 +13,7 @@ let mcp;
 
 const phase = async (name) => (await berth.get(name)).status.phase;
 
-/** The models whose engine has taken its KV cache, whatever the ledger says. A primed one has less than that in all. */
+/** The models whose engine has taken its KV cache, whatever the ledger says. */
 function loadedModels() {
   return berth.engines().flatMap(({ pid, model }) => {
     const ownKibibytes = /RssAnon:\s+(\d+)/.exec(readProc(`${pid}/status`) ?? "")?.[1];
@@ -33,6 +33,9 @@ beforeEach(() => mcp.call("unload_model", { force: true }));
 afterAll(() => berth.dispose());
 
 test("a stream ends whole before the swap, and the two models are never in memory together", async () => {
+  // Without priming, so that an engine that overshoots its stop for an instant is not taken for a loaded one.
+  await berth.edit("b", { prewarm: "Never" });
+  onTestFinished(() => berth.edit("b", { prewarm: "Auto" }));
   const streaming = berth.stream("a", { max_tokens: 600 });
   await streaming.begun;
   const stopSampling = keepSampling(loadedModels, 100);

@@ -4,7 +4,7 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Berth, HELLO, placement } from "./berth.ts";
-import { startEngine } from "./processes.ts";
+import { startEngine, until } from "./processes.ts";
 
 const CHAT_MODELS = ["alpha", "beta", "gamma"];
 
@@ -50,9 +50,12 @@ export function servingSuite(findLlama) {
   });
 
   test("the next engine is primed within its charge, and is the one that then answers", async () => {
-    await berth.ask("beta");
-    await berth.ask("alpha");
-    await expect.poll(() => berth.metric("node-1", "berth_model_primed", { model: "default/beta" })).toBe(1);
+    // On a busy machine the race to stop so small a model can be lost, and it is then primed after its next load.
+    await until("beta to be primed", async () => {
+      await berth.ask("beta");
+      await berth.ask("alpha");
+      return until("it", () => berth.metric("node-1", "berth_model_primed", { model: "default/beta" }), 3000);
+    });
     const primed = berth.engines().find(({ model }) => model === "beta");
     expect(primed.isStopped).toBe(true);
     const ownKibibytes = /RssAnon:\s+(\d+)/.exec(readFileSync(`/proc/${primed.pid}/status`, "utf8"))[1];

@@ -1,3 +1,4 @@
+import { orderBy } from "../../api/collections.ts";
 import { BerthError } from "../../api/errors.ts";
 import { GROUP, keyOf, type Kind, type KubeObject, type ObjectRef } from "../../api/resource.ts";
 import type { KubeClient } from "../../kube/client.ts";
@@ -52,7 +53,7 @@ export class Rights {
     );
   }
 
-  /** The objects on which the caller has any of the verbs. */
+  /** The objects on which the caller has any of the verbs, by name. */
   async filter<T extends KubeObject>(
     caller: Caller,
     verbs: readonly Verb[],
@@ -64,7 +65,7 @@ export class Rights {
       return false;
     };
     const verdicts = await Promise.all(objects.map(permitted));
-    return objects.filter((_object, index) => verdicts[index]);
+    return objects.filter((_object, index) => verdicts[index]).sort(orderBy(({ metadata }) => keyOf(metadata)));
   }
 
   /** Asks about the widest scope first: one cached "yes" then covers every object in it, during an outage too. */

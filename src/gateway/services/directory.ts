@@ -1,4 +1,3 @@
-import { orderBy } from "../../api/collections.ts";
 import { BerthError } from "../../api/errors.ts";
 import { MODEL_PLACEMENTS, type ModelPlacement } from "../../api/model-placement.ts";
 import { indexNames, resolveName, type NameIndex } from "../../api/names.ts";
@@ -43,9 +42,8 @@ export class Directory {
     );
   }
 
-  async list(caller: Caller, verbs: readonly Verb[] = ["use", "get"]): Promise<ModelPlacement[]> {
-    const visible = await this.rights.filter(caller, verbs, MODEL_PLACEMENTS, this.placements.list());
-    return visible.sort(orderBy(({ metadata }) => keyOf(metadata)));
+  list(caller: Caller, verbs: readonly Verb[] = ["use", "get"]): Promise<ModelPlacement[]> {
+    return this.rights.filter(caller, verbs, MODEL_PLACEMENTS, this.placements.list());
   }
 
   requireFullView(caller: Caller): Promise<void> {

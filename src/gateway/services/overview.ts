@@ -1,4 +1,4 @@
-import { groupBy, orderBy } from "../../api/collections.ts";
+import { groupBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
@@ -124,9 +124,7 @@ export class OverviewService {
   private async survey(caller: Caller, scope: Scope): Promise<Survey> {
     const isNarrowed = scope.node !== undefined || scope.device !== undefined;
     const visibleNodes = await this.rights.filter(caller, ["get"], GPU_NODES, this.resources.nodes.list());
-    const nodes = visibleNodes
-      .filter(({ metadata }) => (scope.node ?? metadata.name) === metadata.name)
-      .sort(orderBy(({ metadata }) => metadata.name));
+    const nodes = visibleNodes.filter(({ metadata }) => (scope.node ?? metadata.name) === metadata.name);
     const placements = (await this.directory.list(caller)).filter(
       (placement) => !isNarrowed || homesOf(placement).some((home) => isWithin(home, scope)),
     );
