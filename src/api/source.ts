@@ -21,6 +21,12 @@ export function parseSource(source: string): Source {
 
 export const isLocal = (source: string): boolean => source.startsWith("file://");
 
+/** The path that a `file://` source names, and undefined for any other. */
+export function localPathOf(source: string): string | undefined {
+  const parsed = parseSource(source);
+  return parsed.scheme === "file" ? parsed.path : undefined;
+}
+
 export const fileSource = (path: string): string => `file://${path.replaceAll("%", "%25")}`;
 
 /** A source as it may be shown: the query of a signed URL is a credential. */

@@ -62,7 +62,7 @@ export class ModelFiles {
 
   constructor(
     namespace: string,
-    readonly origin: Pick<PlacementSpec, "source" | "sha256">,
+    origin: Pick<PlacementSpec, "source" | "sha256">,
     private demand: Demand,
     private readonly stores: Stores,
     private readonly onChange: () => void,

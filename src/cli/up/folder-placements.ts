@@ -1,7 +1,7 @@
 import { MODEL_PLACEMENTS, type ModelPlacement } from "../../api/model-placement.ts";
 import { toObjectName } from "../../api/names.ts";
 import { GROUP } from "../../api/resource.ts";
-import { fileSource, parseSource } from "../../api/source.ts";
+import { fileSource, localPathOf } from "../../api/source.ts";
 import { stemOf } from "../../gguf/parts.ts";
 import type { KubeClient } from "../../kube/client.ts";
 
@@ -15,10 +15,7 @@ export interface FolderChanges {
 
 /** A placement for each file that has none. One that Berth made goes with its file, unless someone has edited it. */
 export function planFolderChanges(paths: readonly string[], existing: readonly ModelPlacement[]): FolderChanges {
-  const pathOf = ({ spec }: ModelPlacement): string | undefined => {
-    const source = parseSource(spec.source);
-    return source.scheme === "file" ? source.path : undefined;
-  };
+  const pathOf = ({ spec }: ModelPlacement): string | undefined => localPathOf(spec.source);
   const files = new Set<string | undefined>(paths);
   const isOrphan = (placement: ModelPlacement): boolean =>
     placement.metadata.labels?.[FOUND_IN_FOLDER] === "true" &&

@@ -5,7 +5,7 @@ import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
 import { bestPhase, homesOf, type Home, type ModelPlacement } from "../../api/model-placement.ts";
 import { whyNotReady } from "../../api/readiness.ts";
 import { namespaceOf } from "../../api/resource.ts";
-import { displaySource, fileSource, parseSource } from "../../api/source.ts";
+import { displaySource, fileSource, localPathOf } from "../../api/source.ts";
 import { formatList, sum } from "../../api/units.ts";
 import type { Resources } from "../../kube/resources.ts";
 import type { HomeUse, LiveStatus } from "../../rpc/generated/berth.ts";
@@ -155,8 +155,7 @@ export class OverviewService {
   }
 
   private async unplacedFiles(node: string): Promise<ModelList["unplacedFiles"]> {
-    const sources = this.resources.placements.list().map(({ spec }) => parseSource(spec.source));
-    const placed = new Set(sources.flatMap((source) => (source.scheme === "file" ? [source.path] : [])));
+    const placed = new Set(this.resources.placements.list().map(({ spec }) => localPathOf(spec.source)));
     const files = await this.agents.files(node);
     return files
       .filter(({ path }) => !placed.has(path))
