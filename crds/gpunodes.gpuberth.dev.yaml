@@ -1,4 +1,4 @@
-# Generated from src/api by `npm run generate`. Do not edit.
+# Generated from src/ by `npm run generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -72,6 +72,13 @@ spec:
                     - rule: "type(self) == int ? self >= 0 : self.matches(r'^([0-9]+(?:[.][0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$')"
                       message: must be a size such as 512Mi, 1.5Gi or 8G
                   description: How much of the model files to read into RAM. By default half of it.
+                address:
+                  type: string
+                  maxLength: 260
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}))?$')
+                      message: must be a host, or host:port with a port below 65000, such as studio.lan, 192.168.1.20:9000 or [fd00::2]
+                  description: Where pods reach an agent outside the cluster, on this port (by default 8423) and the next.
               description: How Berth may use the machine.
               default: {}
             status:

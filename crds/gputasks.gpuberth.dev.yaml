@@ -1,4 +1,4 @@
-# Generated from src/api by `npm run generate`. Do not edit.
+# Generated from src/ by `npm run generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -63,7 +63,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       message: "must be a Kubernetes name: lower-case letters, digits, - and ."
-                  description: Acts only on the homes that this node heads.
+                  description: Acts only on the homes that this node heads. Without a model, on those of every namespace.
                 force:
                   type: boolean
                   description: "Unload: cuts answers in progress instead of waiting for them."

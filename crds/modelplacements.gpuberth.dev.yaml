@@ -1,4 +1,4 @@
-# Generated from src/api by `npm run generate`. Do not edit.
+# Generated from src/ by `npm run generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -168,7 +168,22 @@ spec:
                   type: object
                   additionalProperties:
                     type: string
-                  description: Labels that a GpuNode must have.
+                  description: Labels that a GpuNode, or the Node of its name, must have.
+                args:
+                  maxItems: 64
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 64
+                    x-kubernetes-validations:
+                      - rule: self.matches(r'^((--seed|--temp|--top-k|--top-p|--min-p|--typical|--repeat-last-n|--repeat-penalty|--presence-penalty|--frequency-penalty|--dry-multiplier|--dry-base|--dry-allowed-length|--n-predict|--rope-scaling|--rope-scale|--rope-freq-base|--rope-freq-scale|--yarn-orig-ctx|--jinja|--no-jinja|--chat-template|--reasoning|--reasoning-format|--reasoning-budget)([
+                          =](-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))?|(-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))$')
+                        message: must be a number, a plain word, or one of --seed, --temp, --top-k, --top-p, --min-p, --typical,
+                          --repeat-last-n, --repeat-penalty, --presence-penalty, --frequency-penalty, --dry-multiplier,
+                          --dry-base, --dry-allowed-length, --n-predict, --rope-scaling, --rope-scale, --rope-freq-base,
+                          --rope-freq-scale, --yarn-orig-ctx, --jinja, --no-jinja, --chat-template, --reasoning,
+                          --reasoning-format, --reasoning-budget
+                  description: Further arguments for the engine, from an allow-list.
               required:
                 - source
               x-kubernetes-validations:

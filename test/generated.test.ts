@@ -3,17 +3,17 @@ import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { parse } from "yaml";
-import { customResourceDefinitions } from "../src/api/crds.ts";
+import { generatedManifests } from "../src/cli/manifests.ts";
 import { inRepo } from "./support/programs.ts";
 
 // If either fails, run `npm run generate`.
 
-test("crds/ is what the schemas give", () => {
-  const committed = readdirSync(inRepo("crds")).map((name) => parse(readFileSync(inRepo(`crds/${name}`), "utf8")));
-  expect(committed).toEqual(
-    customResourceDefinitions().toSorted((a, b) => a.metadata.name.localeCompare(b.metadata.name)),
+test("crds/ and the chart's generated templates are what the source gives", () => {
+  const paths = ["crds", "charts/berth/templates/generated"].flatMap((dir) =>
+    readdirSync(inRepo(dir)).map((name) => `${dir}/${name}`),
   );
+  const committed = Object.fromEntries(paths.map((path) => [path, readFileSync(inRepo(path), "utf8")]));
+  expect(committed).toEqual(generatedManifests());
 });
 
 test("the gRPC code is what berth.proto gives", () => {

@@ -1,9 +1,12 @@
+import { isDeepStrictEqual } from "node:util";
 import { status, type ServerDuplexStream, type ServerWritableStream, type handleUnaryCall } from "@grpc/grpc-js";
 import { messageOf } from "../api/errors.ts";
 import { onlyFor, peerOf } from "../rpc/channel.ts";
 import type { AgentServer, DesiredState, Empty, Report, TaskRequest, TaskUpdate } from "../rpc/generated/berth.ts";
+import type { Inventory } from "./devices/inventory.ts";
+import type { Guest } from "./guest.ts";
 import type { Node } from "./node.ts";
-import { buildLiveStatus, buildReport } from "./report.ts";
+import { buildLiveStatus, buildReport, type Circumstances } from "./report.ts";
 import type { SavedState } from "./saved-state.ts";
 import { describeProgress, runTask } from "./tasks.ts";
 
@@ -17,13 +20,15 @@ type SyncCall = ServerDuplexStream<DesiredState, Report>;
 export class ControlService {
   private leader?: { call: SyncCall; lastReport: string };
   private reportTimer?: NodeJS.Timeout;
+  private readonly circumstances: Circumstances;
 
   constructor(
     private readonly node: Node,
     private readonly saved: SavedState,
-    private readonly warnings: string[],
+    { warnings, fault }: Inventory,
     private epoch: number,
   ) {
+    this.circumstances = { warnings, fault, stopping: false, offer: undefined };
     node.changes.subscribe(() => this.reportIn(1));
     node.arbiter.changes.subscribe(() => this.reportTimer ?? this.reportIn(COALESCE_MS));
   }
@@ -32,8 +37,22 @@ export class ControlService {
     return this.leader !== undefined;
   }
 
-  handlers(): AgentServer {
+  offer(paths: string[]): void {
+    if (isDeepStrictEqual(paths, this.circumstances.offer?.paths)) return;
+    this.circumstances.offer = { paths };
+    this.reportIn(0);
+  }
+
+  announceStop(): void {
+    this.circumstances.stopping = true;
+    this.reportIn(0);
+  }
+
+  handlers(guest: Guest | undefined): AgentServer {
     return {
+      // An agent of the cluster that has an address of its own is called too, and has nothing to ask.
+      sponsor: (call) =>
+        peerOf(call)?.role === "operator" ? guest?.attach(call) : void call.emit("error", onlyFor("operator")),
       sync: (call) => this.sync(call),
       runTask: (call) => this.runTask(call),
       getStatus: forGateway(() => Promise.resolve(buildLiveStatus(this.node))),
@@ -70,7 +89,7 @@ export class ControlService {
     this.reportTimer = setTimeout(() => {
       this.reportTimer = undefined;
       if (!this.leader) return;
-      const report = buildReport(this.node, this.warnings);
+      const report = buildReport(this.node, this.circumstances);
       const text = JSON.stringify(report);
       if (text !== this.leader.lastReport) this.leader.call.write(report);
       this.leader.lastReport = text;

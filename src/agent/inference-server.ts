@@ -4,7 +4,7 @@ import { createServer, type Server } from "node:https";
 import type { TLSSocket } from "node:tls";
 import { BerthError, messageOf, toBerthError } from "../api/errors.ts";
 import { formatDuration } from "../api/units.ts";
-import { identityOf, type Credentials } from "../rpc/identity.ts";
+import { identityOf } from "../rpc/identity.ts";
 import {
   encodeError,
   ERROR_FIELD,
@@ -14,7 +14,9 @@ import {
   MODEL_HEADER,
   OUTPUT_HEADER,
 } from "../rpc/inference.ts";
+import type { Keyring } from "../rpc/keyring.ts";
 import type { Address } from "../runtime/address.ts";
+import { abortOnAbandon } from "../runtime/http.ts";
 import { pause } from "../runtime/time.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import type { Node } from "./node.ts";
@@ -28,12 +30,16 @@ const OBITUARY_WAIT_MS = 1000;
 export async function serveInference(
   node: Node,
   address: Address,
-  credentials: Credentials,
+  keyring: Keyring,
   stallTimeoutMs: number,
 ): Promise<Server> {
-  const server = createServer({ ...credentials, requestCert: true, keepAliveTimeout: 120_000 }, (request, response) => {
-    answer(node, request, response, stallTimeoutMs).catch((error: unknown) => refuse(response, toBerthError(error)));
-  });
+  const server = createServer(
+    { ...keyring.current, requestCert: true, keepAliveTimeout: 120_000 },
+    (request, response) => {
+      answer(node, request, response, stallTimeoutMs).catch((error: unknown) => refuse(response, toBerthError(error)));
+    },
+  );
+  keyring.changes.subscribe(() => server.setSecureContext(keyring.current));
   server.prependListener("secureConnection", (socket: TLSSocket) => {
     if (identityOf(socket.getPeerCertificate())?.role !== "gateway") socket.destroy();
   });
@@ -52,8 +58,7 @@ async function answer(
     throw new BerthError("not_found", `${path} is not an inference route.`);
   if (!(Number(headers["content-length"]) <= MAX_BODY_BYTES))
     throw new BerthError("request_too_large", "The body is too large.");
-  const abandoned = new AbortController();
-  response.on("close", () => response.writableFinished || abandoned.abort());
+  const abandoned = abortOnAbandon(response);
   const body = Buffer.concat((await request.toArray()) as Buffer[]);
 
   // No token is shorter than a byte, which bounds the prompt without asking the engine.

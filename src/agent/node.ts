@@ -1,3 +1,4 @@
+import { splitArguments } from "../api/engine-args.ts";
 import { BerthError } from "../api/errors.ts";
 import { homeKey, placementSpecSchema, type PlacementSpec } from "../api/model-placement.ts";
 import { refusalFor, SUSPENDED } from "../api/readiness.ts";
@@ -10,7 +11,7 @@ import { Changes, within } from "../runtime/time.ts";
 import { Arbiter, type Lease, type LeaseRequest } from "./arbiter/arbiter.ts";
 import type { Policy } from "./arbiter/snapshot.ts";
 import type { Definition, Observer } from "./arbiter/workload.ts";
-import { chooseWarm, Prewarmer, type Warmable } from "./cache/prewarmer.ts";
+import { chooseWarm, Prewarmer, warmBudget, type Warmable } from "./cache/prewarmer.ts";
 import { hostMemoryBytes } from "./devices/host-memory.ts";
 import type { DeviceMonitor } from "./devices/monitor.ts";
 import { EngineRun } from "./engines/engine-run.ts";
@@ -101,7 +102,7 @@ export class Node {
         },
       ];
     });
-    this.prewarmer.keepWarm(chooseWarm(candidates, this.prewarmBudgetBytes ?? hostMemoryBytes() / 2));
+    this.prewarmer.keepWarm(chooseWarm(candidates, warmBudget(this.prewarmBudgetBytes, hostMemoryBytes())));
   }
 
   private track(desired: DesiredModel): NodeModel | undefined {
@@ -141,7 +142,8 @@ export class Node {
     if (!files.state.whole || !device) return undefined;
     const { shape, parts } = files.state;
     const settings = runSettings(shape, spec);
-    const revision = JSON.stringify([files.stamp, settings, device.id]);
+    const args = splitArguments(spec.args);
+    const revision = JSON.stringify([files.stamp, settings, device.id, args]);
     // The agent's own sizing, and not the shard's, since a file may change while the operator is away.
     const estimateBytes = estimateMemory(shape, settings, device.kind).totalBytes;
     const chargedBytes = (): number => Math.max(estimateBytes, peaks.get(revision) ?? 0);
@@ -150,7 +152,7 @@ export class Node {
       peaks.set(revision, bytes);
       this.refresh();
     };
-    const launch = { name: desired.name, path: parts[0]?.path ?? "", shape, settings, device };
+    const launch = { name: desired.name, path: parts[0]?.path ?? "", shape, settings, device, args };
     // On a GPU a primed engine would hold a driver context, which has not been shown to be safe.
     const canPrime = device.kind === "Cpu" && spec.prewarm !== "Never";
     return {

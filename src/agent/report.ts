@@ -18,7 +18,10 @@ import type { Workload } from "./arbiter/workload.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import { workloadId, type Node, type NodeModel } from "./node.ts";
 
-export function buildReport(node: Node, warnings: string[]): Report {
+/** What the agent reports besides its models and devices. */
+export type Circumstances = Pick<Report, "warnings" | "fault" | "stopping" | "offer">;
+
+export function buildReport(node: Node, circumstances: Circumstances): Report {
   const { monitor, engine } = node.parts;
   const problems = new Map(monitor.views().map(({ id, problem }) => [id, problem]));
   return {
@@ -28,7 +31,7 @@ export function buildReport(node: Node, warnings: string[]): Report {
     }),
     engines: [{ name: engine.name, version: engine.version }],
     models: [...node.models.values()].map((model) => reportModel(node, model)),
-    warnings,
+    ...circumstances,
   };
 }
 

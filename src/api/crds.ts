@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { API_KEYS, keySpecSchema } from "./api-key.ts";
 import { GPU_NODES, nodeSpecSchema, nodeStatusSchema } from "./gpu-node.ts";
 import { GPU_TASKS, taskSpecSchema, taskStatusSchema } from "./gpu-task.ts";
 import { MODEL_PLACEMENTS, placementSpecSchema, placementStatusSchema } from "./model-placement.ts";
@@ -15,10 +16,11 @@ interface Column {
 interface Definition {
   kind: Kind<unknown>;
   scope: "Namespaced" | "Cluster";
-  shortName: string;
+  /** With one, it is also listed by `kubectl get berth`. */
+  shortName?: string;
   description: string;
   spec: z.ZodType;
-  status: z.ZodType;
+  status?: z.ZodType;
   columns: Column[];
 }
 
@@ -86,6 +88,17 @@ const DEFINITIONS: Definition[] = [
       { name: "Progress", type: "string", jsonPath: ".status.progress" },
     ],
   },
+  {
+    kind: API_KEYS,
+    scope: "Cluster",
+    description: "A key for the gateway, which RBAC knows as the user berth:key:NAME. `berth keys create` makes one.",
+    spec: keySpecSchema.describe("What the gateway needs to recognise the key, which is not itself stored."),
+    columns: [
+      { name: "Namespace", type: "string", jsonPath: ".spec.namespace" },
+      { name: "Expires", type: "string", jsonPath: ".spec.expiresAt" },
+      AGE,
+    ],
+  },
 ];
 
 function toOpenApi(schema: z.ZodType): object {
@@ -103,7 +116,7 @@ function toOpenApi(schema: z.ZodType): object {
 
 function toCrd({ kind: { kind, plural }, scope, shortName, description, spec, status, columns }: Definition): Crd {
   const root = z
-    .object({ spec, status: status.describe("What the operator observed.").optional() })
+    .object({ spec, ...(status && { status: status.describe("What the operator observed.").optional() }) })
     .describe(description);
   return {
     apiVersion: "apiextensions.k8s.io/v1",
@@ -112,13 +125,18 @@ function toCrd({ kind: { kind, plural }, scope, shortName, description, spec, st
     spec: {
       group: GROUP,
       scope,
-      names: { kind, plural, singular: kind.toLowerCase(), shortNames: [shortName], categories: ["berth"] },
+      names: {
+        kind,
+        plural,
+        singular: kind.toLowerCase(),
+        ...(shortName && { shortNames: [shortName], categories: ["berth"] }),
+      },
       versions: [
         {
           name: VERSION,
           served: true,
           storage: true,
-          subresources: { status: {} },
+          ...(status && { subresources: { status: {} } }),
           additionalPrinterColumns: columns,
           schema: { openAPIV3Schema: toOpenApi(root) },
         },

@@ -1,7 +1,15 @@
 import { z } from "zod";
-import { conditionsSchema } from "./conditions.ts";
-import { bytes, quantity } from "./fields.ts";
+import { conditionsSchema, findCondition } from "./conditions.ts";
+import { bytes, patterned, quantity } from "./fields.ts";
 import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
+
+export const AGENT_PORT = 8423;
+
+export const addressSchema = patterned(
+  /^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}))?$/,
+  "a host, or host:port with a port below 65000, such as studio.lan, 192.168.1.20:9000 or [fd00::2]",
+  260,
+);
 
 export const nodeSpecSchema = z.object({
   cordoned: z.boolean().default(false).describe("Moves models off this node and keeps new ones away."),
@@ -9,6 +17,9 @@ export const nodeSpecSchema = z.object({
     .describe("Memory left free on each device. By default 512Mi on a GPU, and none on a CPU.")
     .optional(),
   prewarmBudget: quantity.describe("How much of the model files to read into RAM. By default half of it.").optional(),
+  address: addressSchema
+    .describe(`Where pods reach an agent outside the cluster, on this port (by default ${AGENT_PORT}) and the next.`)
+    .optional(),
 });
 
 const deviceSchema = z.object({
@@ -55,3 +66,15 @@ export interface GpuNode {
 }
 
 export const GPU_NODES: Kind<GpuNode> = { apiVersion: API_VERSION, kind: "GpuNode", plural: "gpunodes" };
+
+export const portOf = (address: string): number => Number(/:(\d+)$/.exec(address)?.[1] ?? AGENT_PORT);
+
+export function endpointsAt(address: string): NonNullable<NodeStatus["endpoints"]> {
+  const [host, port] = [address.replace(/:\d+$/, ""), portOf(address)];
+  return { control: `${host}:${port}`, inference: `${host}:${port + 1}` };
+}
+
+export const RESTARTING = "AgentRestarting";
+
+/** Its agent has said that it is stopping, as in an upgrade, and is expected back. */
+export const isRestarting = (node: GpuNode): boolean => findCondition(node, "Ready")?.reason === RESTARTING;

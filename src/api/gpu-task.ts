@@ -11,7 +11,9 @@ export const taskSpecSchema = z
       .enum(["Load", "Unload", "Switch"])
       .describe("Load keeps other models where they fit. Switch unloads the other unpinned ones on its devices."),
     model: objectName.describe("A ModelPlacement in this namespace. Unload without one means all of them.").optional(),
-    node: objectName.describe("Acts only on the homes that this node heads.").optional(),
+    node: objectName
+      .describe("Acts only on the homes that this node heads. Without a model, on those of every namespace.")
+      .optional(),
     force: z.boolean().describe("Unload: cuts answers in progress instead of waiting for them.").optional(),
     keepAlive: duration.describe("Load and Switch: replaces idleTimeout until the model is next unloaded.").optional(),
   })

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { conditionsSchema } from "./conditions.ts";
+import { engineArgsSchema } from "./engine-args.ts";
 import { bytes, celRules, duration, objectName, patterned } from "./fields.ts";
 import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
 import { SOURCE, SOURCE_HINT } from "./source.ts";
@@ -55,7 +56,11 @@ export const placementSpecSchema = z
     idleTimeout: duration.default("30m").describe("How long it stays loaded with no request, such as 90s or 30m."),
     priority: z.int().min(-1_000_000).max(1_000_000).default(0).describe("Higher is loaded sooner and evicted later."),
     replicas: z.int().min(1).max(1000).default(1).describe("The number of homes, each on another device."),
-    nodeSelector: z.record(z.string(), z.string()).describe("Labels that a GpuNode must have.").optional(),
+    nodeSelector: z
+      .record(z.string(), z.string())
+      .describe("Labels that a GpuNode, or the Node of its name, must have.")
+      .optional(),
+    args: engineArgsSchema.describe("Further arguments for the engine, from an allow-list.").optional(),
   })
   .meta(
     celRules({

@@ -34,6 +34,10 @@ export function lostAliases(index: NameIndex, placement: ModelPlacement): { alia
   });
 }
 
+/** How messages about the model `reader` may name the model `other`. Both are `namespace/name`. */
+export const nameAsSeenBy = (reader: string, other: string): string =>
+  other.startsWith(reader.slice(0, reader.indexOf("/") + 1)) ? other : "a model of another namespace";
+
 /** A valid Kubernetes name made from any text. */
 export function toObjectName(text: string): string {
   const name = text

@@ -3,6 +3,9 @@ export const VERSION = "v1alpha1";
 export const API_VERSION = `${GROUP}/${VERSION}`;
 export const REQUESTED_BY = `${GROUP}/requested-by`;
 
+/** In Berth's namespace: the Secret with the certificate authority, and the ConfigMap with its public half. */
+export const AUTHORITY = "berth-authority";
+
 export interface ObjectMeta {
   name: string;
   namespace?: string;
@@ -12,6 +15,7 @@ export interface ObjectMeta {
   creationTimestamp: string;
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
+  ownerReferences?: { uid: string }[];
 }
 
 export interface KubeObject {

@@ -2,13 +2,17 @@
 import { Command } from "commander";
 import manifest from "../../package.json" with { type: "json" };
 import { messageOf } from "../api/errors.ts";
-import { agentCommand, gatewayCommand, guardianCommand, operatorCommand } from "./programs.ts";
+import { inviteCommand, keysCommand } from "./admin-commands.ts";
+import { agentCommand } from "./agent-command.ts";
+import { gatewayCommand, guardianCommand, operatorCommand } from "./programs.ts";
 import { upCommand } from "./up/command.ts";
 
 const berth = new Command("berth")
   .description("Serve many more models than fit on your GPUs.")
   .version(manifest.version)
   .addCommand(upCommand())
+  .addCommand(keysCommand())
+  .addCommand(inviteCommand())
   .addCommand(operatorCommand())
   .addCommand(gatewayCommand(manifest.version))
   .addCommand(agentCommand())

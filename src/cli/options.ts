@@ -1,6 +1,10 @@
-import { resolve } from "node:path";
-import { InvalidArgumentError, Option } from "commander";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { InvalidArgumentError, Option, type Command } from "commander";
+import type { ZodString } from "zod";
 import { messageOf } from "../api/errors.ts";
+import { objectName as nameSchema } from "../api/fields.ts";
+import { addressSchema } from "../api/gpu-node.ts";
 import { parseDuration, parseQuantity } from "../api/units.ts";
 
 export const BERTH_NAMESPACE = "berth-system";
@@ -34,20 +38,55 @@ export const size = parser((text) =>
 export const path = (text: string): string => resolve(text);
 
 const duration = parser((text) => within(parseDuration(text), 1, MAX_DURATION_MS, "from 1ms to 24h"));
+/** A duration that may also be in days. */
+export const lifetime = parser((text) => {
+  const days = /^(\d+)d$/.exec(text)?.[1];
+  const milliseconds = days ? Number(days) * MAX_DURATION_MS : parseDuration(text);
+  return within(milliseconds, 1000, 3650 * MAX_DURATION_MS, "from 1s to 3650d");
+});
+
+const matching = (schema: ZodString): ((text: string) => string) =>
+  parser((text) => {
+    const issue = schema.safeParse(text).error?.issues[0];
+    if (issue) throw new Error(issue.code === "custom" ? `It ${issue.message}.` : `${issue.message}.`);
+    return text;
+  });
+export const objectName = (maxLength: number): ((text: string) => string) => matching(nameSchema.max(maxLength));
+export const agentAddress = matching(addressSchema);
+
 const hostPattern = parser((text) => {
   if (!/^(\*|(\*\.)?[\w.-]+(:\d+)?)$/.test(text))
     throw new Error("It must be a host such as models.example.com, *.example.com or *.");
   return text;
 });
 
-const durationOption = (flag: string, description: string, standard: string): Option =>
+export const durationOption = (flag: string, description: string, standard: string): Option =>
   new Option(`${flag} <duration>`, description).argParser(duration).default(parseDuration(standard), standard);
 
-const repeatable = (flags: string, description: string, parse: (text: string) => string): Option =>
+export const lifetimeOption = (flag: string, description: string, standard: string): Option =>
+  new Option(`${flag} <duration>`, description).argParser(lifetime).default(lifetime(standard), standard);
+
+export const repeatable = (flags: string, description: string, parse: (text: string) => string): Option =>
   new Option(flags, `${description} (repeatable)`).argParser((text, all: string[] | undefined) => [
     ...(all ?? []),
     parse(text),
   ]);
+
+export function withOptions(command: Command, options: Option[]): Command {
+  for (const option of options) command.addOption(option);
+  return command;
+}
+
+export const kubeconfig = (): Option =>
+  new Option("--kubeconfig <file>", "by default $KUBECONFIG, ~/.kube/config, or the pod's service account");
+
+export const berthNamespace = (): Option =>
+  new Option("--namespace <name>", "Berth's own namespace").default(BERTH_NAMESPACE);
+
+export const stateDir = (name: string, description: string): Option =>
+  new Option("--state-dir <dir>", description)
+    .argParser(path)
+    .default(join(process.env.XDG_STATE_HOME || join(homedir(), ".local", "state"), name));
 
 export const logLevel = (): Option =>
   new Option("--log-level <level>", "the least severity to log")
@@ -85,6 +124,8 @@ export const agentTuning = (): Option[] => [
 export interface GatewayTuning {
   keepAlive: number;
   allowOrigin?: string[];
+  maxConnections: number;
+  maxBodyMemory: number;
 }
 
 export const gatewayTuning = (): Option[] => [
@@ -94,6 +135,12 @@ export const gatewayTuning = (): Option[] => [
     "a browser origin that may call the gateway, besides loopback",
     parser((text) => new URL(text).origin),
   ),
+  new Option("--max-connections <n>", "connections that the gateway keeps open")
+    .argParser(integer(1, 1_000_000))
+    .default(4096),
+  new Option("--max-body-memory <size>", "the bodies of all requests in progress")
+    .argParser(size)
+    .default(size("1Gi"), "1Gi"),
 ];
 
 /** The command line that gives a child the same values. */

@@ -1,162 +1,159 @@
 import { hostname } from "node:os";
 import { Command, Option } from "commander";
-import type { Credentials } from "../rpc/identity.ts";
+import type { PodEnrolment } from "../rpc/pod-enrolment.ts";
 import type { Logger } from "../runtime/log.ts";
-import { BERTH, stopSignal } from "./lifetime.ts";
+import { stopSignal } from "./lifetime.ts";
 import {
-  agentTuning,
-  BERTH_NAMESPACE,
+  berthNamespace,
+  durationOption,
   gatewayTuning,
+  kubeconfig,
+  lifetimeOption,
   logLevel,
+  objectName,
   path,
   port,
-  size,
-  type AgentTuning,
+  repeatable,
+  withOptions,
   type GatewayTuning,
 } from "./options.ts";
 
 // Each program is imported only when it runs, so that none pays for another's libraries.
 
-interface Common {
+export interface ProgramOptions {
   host: string;
   port: number;
-  tlsDir: string;
+  tlsDir?: string;
   logLevel: string;
 }
 
-interface WithKubernetes extends Common {
+export interface EnrolledOptions extends ProgramOptions {
+  authority?: string;
+  tokenDir: string;
+  shutdownGrace: number;
+}
+
+interface KubernetesOptions {
   kubeconfig?: string;
   namespace: string;
 }
 
-interface AgentOptions extends Common, AgentTuning {
-  stateDir: string;
-  operator: string;
-  inferencePort: number;
+interface OperatorOptions extends ProgramOptions, KubernetesOptions {
   metricsPort: number;
-  llamaServer: string;
-  deviceMemory?: number;
-  fallbackMemory?: number;
+  enrolmentPort: number;
+  identity: string;
+  certificateLifetime: number;
+  autoPlaceNamespace?: string;
 }
 
-export function withOptions(command: Command, options: Option[]): Command {
-  for (const option of options) command.addOption(option);
-  return command;
+interface GatewayOptions extends EnrolledOptions, KubernetesOptions, GatewayTuning {
+  metricsPort?: number;
+  sharedNamespace?: string[];
 }
 
-const program = (name: string, description: string, defaultPort: number): Command =>
+export const program = (name: string, description: string, defaultPort: number): Command =>
   new Command(name)
     .description(description)
-    .requiredOption("--tls-dir <dir>", "the folder with its ca.crt, tls.crt and tls.key", path)
+    .option(
+      "--tls-dir <dir>",
+      "a folder with ca.crt, tls.crt and tls.key, in place of the operator's certificates",
+      path,
+    )
     .option("--host <address>", "the address to listen on", "127.0.0.1")
     .option("--port <port>", "the port to listen on", port, defaultPort)
     .addOption(logLevel());
 
-const kubernetesOptions = (): Option[] => [
-  new Option("--kubeconfig <file>", "by default $KUBECONFIG, ~/.kube/config, or the pod's service account"),
-  new Option("--namespace <name>", "Berth's own namespace").default(BERTH_NAMESPACE),
+export const metricsPort = (): Option =>
+  new Option("--metrics-port <port>", "the port of /metrics, /healthz and /readyz, with no token").argParser(port);
+
+export const enrolledOptions = (): Option[] => [
+  new Option(
+    "--authority <host:port>",
+    "the operator's enrolment service, where a pod gets its certificates",
+  ).conflicts("tlsDir"),
+  new Option("--token-dir <dir>", "the folder with the authority's ca.crt and the pod's token").default(
+    "/var/run/berth",
+  ),
+  durationOption("--shutdown-grace", "how long answers may go on once it is told to stop", "25s"),
 ];
 
-const metricsPort = (standard: number): Option =>
-  new Option("--metrics-port <port>", "the port of /metrics, /healthz and /readyz").argParser(port).default(standard);
+export function identityFrom({
+  tlsDir,
+  authority,
+  tokenDir,
+}: EnrolledOptions): { tlsDir: string } | PodEnrolment | undefined {
+  if (tlsDir) return { tlsDir };
+  return authority ? { authority, tokenDir } : undefined;
+}
 
-async function prepare(
-  name: string,
-  options: Common,
-): Promise<{ signal: AbortSignal; log: Logger; credentials: Credentials }> {
-  const signal = stopSignal();
-  const [{ createLogger }, { readCredentials }] = await Promise.all([
-    import("../runtime/log.ts"),
-    import("../rpc/identity.ts"),
-  ]);
-  return { signal, log: createLogger(name, options.logLevel), credentials: await readCredentials(options.tlsDir) };
+export async function openLog(name: string, options: ProgramOptions): Promise<Logger> {
+  const { createLogger } = await import("../runtime/log.ts");
+  return createLogger(name, options.logLevel);
 }
 
 export const operatorCommand = (): Command =>
   withOptions(program("operator", "run the operator, which decides where models live", 8421), [
-    ...kubernetesOptions(),
-    metricsPort(8422),
+    kubeconfig(),
+    berthNamespace(),
+    metricsPort().default(8422),
+    lifetimeOption("--certificate-lifetime", "how long the certificates that it issues are valid", "7d"),
   ])
+    .option("--enrolment-port <port>", "the port where pods get their certificates", port, 8426)
     .option("--identity <name>", "its name in the leader lease, unique among operators", `${hostname()}-${process.pid}`)
-    .action(async (options: WithKubernetes & { metricsPort: number; identity: string }) => {
-      const { signal, log, credentials } = await prepare("operator", options);
+    .option("--auto-place-namespace <name>", "where to place the models of agents' --auto-place-dir", objectName(63))
+    .action(async (options: OperatorOptions) => {
+      const signal = stopSignal();
       const [{ runOperator }, { KubeClient }] = await Promise.all([
         import("../operator/run.ts"),
         import("../kube/client.ts"),
       ]);
-      const { host, namespace, identity } = options;
-      const addresses = { control: { host, port: options.port }, health: { host, port: options.metricsPort } };
-      await runOperator(
-        { kube: new KubeClient(options.kubeconfig), namespace, identity, credentials, ...addresses },
-        log,
-        signal,
-      );
+      const { host } = options;
+      const config = {
+        ...options,
+        kube: new KubeClient(options.kubeconfig),
+        certificateLifetimeMs: options.certificateLifetime,
+        control: { host, port: options.port },
+        enrolment: { host, port: options.enrolmentPort },
+        health: { host, port: options.metricsPort },
+      };
+      await runOperator(config, await openLog("operator", options), signal);
     });
 
 export const gatewayCommand = (version: string): Command =>
   withOptions(program("gateway", "run the gateway, which serves inference and MCP", 8420), [
-    ...kubernetesOptions(),
+    kubeconfig(),
+    berthNamespace(),
+    metricsPort(),
+    repeatable(
+      "--shared-namespace <name>",
+      "where bare model names are found, in place of default and its own",
+      objectName(63),
+    ),
+    ...enrolledOptions(),
     ...gatewayTuning(),
-  ]).action(async (options: WithKubernetes & GatewayTuning) => {
-    const { signal, log, credentials } = await prepare("gateway", options);
+  ]).action(async (options: GatewayOptions) => {
+    const [signal, identity] = [stopSignal(), identityFrom(options)];
+    if (!identity) throw new Error("The gateway needs a certificate. Give it --authority or --tls-dir.");
     const [{ runGateway }, { KubeClient }] = await Promise.all([
       import("../gateway/run.ts"),
       import("../kube/client.ts"),
     ]);
+    const { host, maxConnections, maxBodyMemory } = options;
     const config = {
       version,
       kube: new KubeClient(options.kubeconfig),
-      credentials,
-      address: { host: options.host, port: options.port },
-      sharedNamespaces: ["default", options.namespace],
+      identity,
+      address: { host, port: options.port },
+      health: options.metricsPort === undefined ? undefined : { host, port: options.metricsPort },
+      sharedNamespaces: options.sharedNamespace ?? ["default", options.namespace],
       allowedOrigins: options.allowOrigin ?? [],
       keepAliveMs: options.keepAlive,
+      maxConnections,
+      maxBodyMemory,
+      shutdownGraceMs: options.shutdownGrace,
     };
-    await runGateway(config, log, signal);
+    await runGateway(config, await openLog("gateway", options), signal);
   });
-
-export const agentCommand = (): Command =>
-  withOptions(program("agent", "run a node's agent, which decides when models load", 8423), [
-    metricsPort(8425),
-    ...agentTuning(),
-  ])
-    .requiredOption("--state-dir <dir>", "where it keeps downloads and its last desired state", path)
-    .requiredOption("--operator <host:port>", "the operator's address")
-    .option("--inference-port <port>", "the port for the gateway's requests", port, 8424)
-    .option("--llama-server <program>", "the engine to run", "llama-server")
-    .option("--device-memory <size>", "use one CPU-backed device of this size, and no GPU", size)
-    .option("--fallback-memory <size>", "the CPU-backed device's size if there is no GPU (default: half of RAM)", size)
-    .action(async (options: AgentOptions) => {
-      const { signal, log, credentials } = await prepare("agent", options);
-      const { runAgent } = await import("../agent/run.ts");
-      const { host, stateDir, operator, llamaServer, deviceMemory, fallbackMemory, maxQueued, maxPrimed } = options;
-      const config = {
-        stateDir,
-        credentials,
-        operator,
-        control: { host, port: options.port },
-        inference: { host, port: options.inferencePort },
-        health: { host, port: options.metricsPort },
-        // Engines run in a folder of their own, where a relative path would mean something else.
-        llamaServer: llamaServer.includes("/") ? path(llamaServer) : llamaServer,
-        deviceMemory,
-        fallbackMemory,
-        modelFolders: options.modelsDir ?? [],
-        allowedHosts: options.allowHost ?? [],
-        hubEndpoint: process.env.HF_ENDPOINT || undefined,
-        policy: {
-          maxWaitMs: options.maxWait,
-          drainTimeoutMs: options.drainTimeout,
-          loadTimeoutMs: options.loadTimeout,
-          queueTimeoutMs: options.queueTimeout,
-          maxQueued,
-          maxPrimed,
-        },
-        stallTimeoutMs: options.stallTimeout,
-        berth: BERTH,
-      };
-      await runAgent(config, log, signal);
-    });
 
 export const guardianCommand = (): Command =>
   new Command("guardian").argument("<scratch-dir>").action(async (scratchDir: string) => {

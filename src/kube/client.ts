@@ -1,10 +1,10 @@
-import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { Agent, request, type RequestOptions } from "node:https";
 import { json, text } from "node:stream/consumers";
 // The package's index loads every generated API, which doubles a program's start-up time.
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
 import type { Kind, KubeObject, ObjectRef } from "../api/resource.ts";
+import { responseTo } from "../runtime/http.ts";
 
 const REQUEST_TIMEOUT_MS = 10_000;
 
@@ -32,7 +32,17 @@ export interface Page<T> {
 
 export type Draft = { metadata?: object } & Record<string, unknown>;
 
+/** Narrows a list or a watch. */
+export interface Selection {
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  /** Leaves out all but `metadata`, which for a Node is most of it. */
+  metadataOnly?: boolean;
+}
+
 interface Call {
+  accept?: string;
   method?: string;
   body?: unknown;
   contentType?: string;
@@ -44,6 +54,14 @@ function pathOf({ apiVersion, plural }: Kind<unknown>, { namespace, name }: Part
   const segments = [...(namespace ? ["namespaces", namespace] : []), plural, ...(name ? [name] : [])];
   return [root, ...segments.map(encodeURIComponent)].join("/");
 }
+
+const selectors = ({ labelSelector = "", fieldSelector = "" }: Selection): Record<string, string> => ({
+  labelSelector,
+  fieldSelector,
+});
+
+const acceptFor = ({ metadataOnly }: Selection, kind: string): string | undefined =>
+  metadataOnly ? `application/json;as=${kind};g=meta.k8s.io;v=v1` : undefined;
 
 /** The API server, with the library's credentials, but with reused connections and a deadline on every call. */
 export class KubeClient {
@@ -61,12 +79,15 @@ export class KubeClient {
   }
 
   /** All objects of a kind, and the version from which to watch them. */
-  async list<T>(kind: Kind<T>, namespace?: string): Promise<Page<T>> {
+  async list<T>(kind: Kind<T>, selection: Selection = {}): Promise<Page<T>> {
     const items: T[] = [];
     for (let next = ""; ;) {
-      const query = new URLSearchParams({ limit: "500", continue: next });
-      const page = await this.call<Page<T>>(`${pathOf(kind, { namespace })}?${query.toString()}`, {});
-      items.push(...page.items);
+      const query = new URLSearchParams({ ...selectors(selection), limit: "500", continue: next });
+      const page = await this.call<Omit<Page<T>, "items"> & { items: T[] | null }>(
+        `${pathOf(kind, selection)}?${query.toString()}`,
+        { accept: acceptFor(selection, "PartialObjectMetadataList") },
+      );
+      items.push(...(page.items ?? []));
       if (!page.metadata.continue) return { items, metadata: page.metadata };
       next = page.metadata.continue;
     }
@@ -114,8 +135,15 @@ export class KubeClient {
   }
 
   /** A stream of watch events, one JSON object to a line. */
-  watch(kind: Kind<unknown>, query: Record<string, string>, signal: AbortSignal): Promise<IncomingMessage> {
-    return this.send(`${pathOf(kind)}?${new URLSearchParams({ watch: "true", ...query }).toString()}`, { signal });
+  watch(
+    kind: Kind<unknown>,
+    query: Record<string, string>,
+    signal: AbortSignal,
+    selection: Selection = {},
+  ): Promise<IncomingMessage> {
+    const search = new URLSearchParams({ watch: "true", ...selectors(selection), ...query }).toString();
+    const accept = acceptFor(selection, "PartialObjectMetadata");
+    return this.send(`${pathOf(kind, selection)}?${search}`, { signal, accept });
   }
 
   async isReady(): Promise<boolean> {
@@ -133,11 +161,11 @@ export class KubeClient {
 
   private async send(
     path: string,
-    { method, body, contentType = "application/json", signal }: Call,
+    { method, body, accept = "application/json", contentType = "application/json", signal }: Call,
   ): Promise<IncomingMessage> {
     const server = this.config.getCurrentCluster()?.server;
     if (!server) throw new Error("The kubeconfig has no current cluster.");
-    const options: RequestOptions = { method, headers: { accept: "application/json", "content-type": contentType } };
+    const options: RequestOptions = { method, headers: { accept, "content-type": contentType } };
     await this.config.applyToHTTPSOptions(options);
     const outgoing = request(server.replace(/\/$/, "") + path, {
       ...options,
@@ -145,10 +173,7 @@ export class KubeClient {
       agent: this.config.getCurrentCluster()?.proxyUrl ? options.agent : this.agent,
       signal: signal ?? AbortSignal.timeout(REQUEST_TIMEOUT_MS),
     });
-    outgoing.end(body === undefined ? undefined : JSON.stringify(body));
-    const [response] = (await once(outgoing, "response")) as [IncomingMessage];
-    // From here on, a failure reaches the caller through the response.
-    outgoing.on("error", () => undefined);
+    const response = await responseTo(outgoing.end(body === undefined ? undefined : JSON.stringify(body)));
     const status = response.statusCode ?? 0;
     if (status < 300) return response;
     const isJson = response.headers["content-type"] === "application/json";

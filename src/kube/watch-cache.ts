@@ -3,13 +3,16 @@ import { messageOf } from "../api/errors.ts";
 import { keyOf, type Kind, type KubeObject } from "../api/resource.ts";
 import type { Logger } from "../runtime/log.ts";
 import { backoff, Changes, pause } from "../runtime/time.ts";
-import { KubeError, type KubeClient } from "./client.ts";
+import { KubeError, type KubeClient, type Selection } from "./client.ts";
 
 type WatchEvent<T> =
   | { type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK"; object: T }
   | { type: "ERROR"; object: { code: number; message: string } };
 
 type Listener<T> = (key: string, current: T | undefined, previous: T | undefined) => void;
+
+/** An object that was written an instant ago may be this long on its way to the cache. */
+export const CACHE_LAG_MS = 100;
 
 /** The server ends each watch after this. One that stays open much longer has a dead connection. */
 const WATCH_SECONDS = 120;
@@ -26,6 +29,7 @@ export class WatchCache<T extends KubeObject> {
     private readonly kube: Pick<KubeClient, "list" | "watch">,
     private readonly kind: Kind<T>,
     private readonly log: Logger,
+    private readonly selection: Selection = {},
   ) {}
 
   get(key: string): T | undefined {
@@ -62,7 +66,7 @@ export class WatchCache<T extends KubeObject> {
   }
 
   private async relist(): Promise<string> {
-    const { items, metadata } = await this.kube.list(this.kind);
+    const { items, metadata } = await this.kube.list(this.kind, this.selection);
     const listed = new Map(items.map((item) => [keyOf(item.metadata), item]));
     for (const key of new Set([...this.objects.keys(), ...listed.keys()])) this.store(key, listed.get(key));
     this.resourceVersion = metadata.resourceVersion;
@@ -78,7 +82,7 @@ export class WatchCache<T extends KubeObject> {
     const deadline = setTimeout(close, (WATCH_SECONDS + 10) * 1000);
     signal.addEventListener("abort", close);
     try {
-      const input = await this.kube.watch(this.kind, query, connection.signal);
+      const input = await this.kube.watch(this.kind, query, connection.signal, this.selection);
       // Closing the connection raises an error there, after the loop has stopped listening.
       const lines = createInterface({ input }).on("error", () => undefined);
       for await (const line of lines) this.handle(JSON.parse(line) as WatchEvent<T>);

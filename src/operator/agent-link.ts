@@ -11,11 +11,13 @@ import {
   type TaskResult,
   type TaskUpdate,
 } from "../rpc/generated/berth.ts";
-import type { Credentials } from "../rpc/identity.ts";
+import type { Keyring } from "../rpc/keyring.ts";
 import type { Logger } from "../runtime/log.ts";
 
 /** Long enough for an agent to restart without its models being moved. */
 const GRACE_MS = 8000;
+/** For an agent that said that it was stopping: an upgrade must start a new pod, and may first pull its image. */
+const RESTART_GRACE_MS = 60_000;
 const REDIAL_MS = 250;
 
 /** The operator's connection to one agent. It keeps the agent supplied with the latest desired state. */
@@ -23,6 +25,9 @@ export class AgentLink {
   state: PlanNode["link"] = "Awaited";
   /** The last report. It outlives a broken connection until the grace period ends. */
   report?: Report;
+  readonly endpoints: Endpoints;
+  private readonly closing = new AbortController();
+  readonly closed = this.closing.signal;
   private models = new Map<string, ModelReport>();
   private readonly client: AgentClient;
   private stream?: ClientDuplexStream<DesiredState, Report>;
@@ -32,14 +37,14 @@ export class AgentLink {
   private redialTimer?: NodeJS.Timeout;
 
   constructor(
-    node: string,
-    readonly endpoints: Endpoints,
-    credentials: Credentials,
+    { node, endpoints, isRestarting }: { node: string; endpoints: Endpoints; isRestarting: boolean },
+    keyring: Keyring,
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
-    this.client = dial(AgentClient, endpoints.control, { role: "agent", node }, credentials);
-    this.startGrace();
+    this.endpoints = endpoints;
+    this.client = dial(AgentClient, endpoints.control, { role: "agent", node }, keyring);
+    this.startGrace(isRestarting);
     this.connect();
   }
 
@@ -81,15 +86,18 @@ export class AgentLink {
     clearTimeout(this.graceTimer);
     clearTimeout(this.redialTimer);
     stream?.cancel();
+    this.closing.abort();
     this.client.close();
   }
 
   private connect(): void {
     const stream = (this.stream = this.client.sync());
+    let hasReported = false;
     stream.on("data", (report: Report) => {
       if (this.stream !== stream) return;
       clearTimeout(this.graceTimer);
-      this.update("Connected", report);
+      hasReported = true;
+      this.update(report.stopping ? "Awaited" : "Connected", report);
     });
     stream.on("error", (error) => {
       if (this.stream === stream && this.lastError !== detailsOf(error))
@@ -99,15 +107,15 @@ export class AgentLink {
     stream.on("status", () => {
       if (this.stream !== stream) return;
       this.stream = undefined;
-      if (this.state === "Connected") this.startGrace();
+      if (hasReported) this.startGrace(this.report?.stopping ?? false);
       this.redialTimer = setTimeout(() => this.connect(), REDIAL_MS);
     });
     if (this.desired) stream.write(this.desired.state);
   }
 
-  private startGrace(): void {
+  private startGrace(isRestarting: boolean): void {
     this.state = "Awaited";
-    this.graceTimer = setTimeout(() => this.update("Lost", undefined), GRACE_MS);
+    this.graceTimer = setTimeout(() => this.update("Lost", undefined), isRestarting ? RESTART_GRACE_MS : GRACE_MS);
   }
 
   private update(state: PlanNode["link"], report: Report | undefined): void {

@@ -2,12 +2,20 @@ import { isDeepStrictEqual } from "node:util";
 import type { Kind, KubeObject } from "../api/resource.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Resources } from "../kube/resources.ts";
+import type { Keyring } from "../rpc/keyring.ts";
 import type { AgentLink } from "./agent-link.ts";
+import type { Machines } from "./machines.ts";
+import type { Registrar } from "./registrar.ts";
 
 /** All that the leader knows. Reconcilers read it afresh each time. */
 export interface Cluster extends Resources {
   kube: KubeClient;
+  machines: Machines;
+  keyring: Keyring;
+  /** Absent if the certificates come from elsewhere. */
+  registrar?: Registrar;
   epoch: number;
+  autoPlaceNamespace?: string;
   /** By node name. */
   links: Map<string, AgentLink>;
 }

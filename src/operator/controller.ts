@@ -4,10 +4,10 @@ import { isFinished } from "../api/gpu-task.ts";
 import { keyOf } from "../api/resource.ts";
 import { WorkQueue, type Reconcile } from "../kube/work-queue.ts";
 import type { Endpoints } from "../rpc/generated/berth.ts";
-import type { Credentials } from "../rpc/identity.ts";
 import type { Logger } from "../runtime/log.ts";
 import type { Metrics } from "../runtime/metrics.ts";
 import type { Cluster } from "./cluster.ts";
+import { reconcileOffers } from "./folder-placements.ts";
 import { NodeReconciler } from "./node-reconciler.ts";
 import { reconcilePlacement } from "./placement-reconciler.ts";
 import { planCluster, type ClusterPlan } from "./plan.ts";
@@ -20,12 +20,11 @@ const WHOLE_CLUSTER = "cluster";
 export class Controller {
   private plan: ClusterPlan;
   private readonly nodeReconciler: NodeReconciler;
-  private readonly queues: Record<"plan" | "placements" | "nodes" | "tasks", WorkQueue>;
+  private readonly queues: Record<"plan" | "placements" | "nodes" | "tasks" | "folders", WorkQueue>;
 
   /** The caches must have synced: an agent drops whatever its desired state leaves out. */
   constructor(
     private readonly cluster: Cluster,
-    credentials: Credentials,
     metrics: Metrics,
     log: Logger,
   ) {
@@ -45,17 +44,21 @@ export class Controller {
 
     const replan = (): void => this.queues.plan.add(WHOLE_CLUSTER);
     const tasks = new TaskReconciler(cluster, (key) => this.queues.tasks.add(key));
-    this.nodeReconciler = new NodeReconciler(cluster, credentials, log, replan);
+    this.nodeReconciler = new NodeReconciler(cluster, log, replan);
     this.plan = this.makePlan(undefined);
     this.queues = {
       plan: createQueue("plan", () => this.applyPlan()),
       placements: createQueue("modelplacements", (key) => reconcilePlacement(key, cluster, this.plan)),
       nodes: createQueue("gpunodes", (key) => this.nodeReconciler.reconcile(key, this.plan)),
       tasks: createQueue("gputasks", (key) => tasks.reconcile(key)),
+      folders: createQueue("folders", (namespace) => reconcileOffers(namespace, cluster)),
     };
 
     cluster.placements.onChange(replan);
     cluster.nodes.onChange(replan);
+    cluster.machines.onLabelChange(replan);
+    cluster.machines.onPodChange((node) => this.queues.nodes.add(node));
+    for (const node of cluster.machines.nodesWithAgentPods()) this.queues.nodes.add(node);
     cluster.tasks.onChange((key) => this.queues.tasks.add(key));
     for (const { metadata } of cluster.tasks.list()) this.queues.tasks.add(keyOf(metadata));
     replan();
@@ -68,13 +71,15 @@ export class Controller {
   }
 
   private makePlan(previous: ClusterPlan | undefined): ClusterPlan {
-    const { placements, nodes, links } = this.cluster;
-    return planCluster({ placements: placements.list(), nodes: nodes.list(), links }, previous);
+    const { placements, nodes, links, machines } = this.cluster;
+    const labelsOf = (node: string): Record<string, string> | undefined => machines.labelsOf(node);
+    return planCluster({ placements: placements.list(), nodes: nodes.list(), links, labelsOf }, previous);
   }
 
   private applyPlan(): undefined {
-    const { placements, nodes, tasks, links } = this.cluster;
+    const { placements, nodes, tasks, links, autoPlaceNamespace } = this.cluster;
     this.plan = this.makePlan(this.plan);
+    if (autoPlaceNamespace) this.queues.folders.add(autoPlaceNamespace);
     for (const name of [...nodes.list().map(({ metadata }) => metadata.name), ...links.keys()])
       this.queues.nodes.add(name);
     for (const { metadata } of placements.list()) this.queues.placements.add(keyOf(metadata));

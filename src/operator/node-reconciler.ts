@@ -1,23 +1,29 @@
 import { isDeepStrictEqual } from "node:util";
-import { GPU_NODES, type GpuNode } from "../api/gpu-node.ts";
+import { endpointsAt, GPU_NODES, isRestarting, type GpuNode } from "../api/gpu-node.ts";
 import { homesOf, type ModelPlacement } from "../api/model-placement.ts";
-import { namespaceOf, type Kind } from "../api/resource.ts";
+import { GROUP, namespaceOf } from "../api/resource.ts";
 import { parseQuantity } from "../api/units.ts";
 import { ignoreStatus } from "../kube/client.ts";
 import type { DesiredModel, Endpoints } from "../rpc/generated/berth.ts";
-import type { Credentials } from "../rpc/identity.ts";
 import type { Logger } from "../runtime/log.ts";
 import { AgentLink } from "./agent-link.ts";
 import { updateStatus, type Cluster } from "./cluster.ts";
+import { readToken } from "./download-token.ts";
 import { nodeStatus } from "./node-status.ts";
 import type { ClusterPlan } from "./plan.ts";
+import { sponsor } from "./sponsor.ts";
 
-const SECRETS: Kind<{ data?: Record<string, string> }> = { apiVersion: "v1", kind: "Secret", plural: "secrets" };
 /** Secrets are not watched, so one that is needed is read again this often. */
 const REREAD_SECRETS_MS = 3000;
+const HOSTNAME = "kubernetes.io/hostname";
+const HAS_NODE = `${GROUP}/kubernetes-node`;
 
 const optionalBytes = (quantity: string | number | undefined): number | undefined =>
   quantity === undefined ? undefined : parseQuantity(quantity);
+
+/** Made for a Node, and since then given no setting or label that someone would miss. */
+const isUntouchedMirror = ({ metadata: { generation, labels = {} } }: GpuNode): boolean =>
+  generation === 1 && HAS_NODE in labels && Object.keys(labels).every((label) => [HOSTNAME, HAS_NODE].includes(label));
 
 /** Keeps a link to each GpuNode's agent, sends it its whole desired state, and writes the node's status. */
 export class NodeReconciler {
@@ -25,7 +31,6 @@ export class NodeReconciler {
 
   constructor(
     private readonly cluster: Cluster,
-    private readonly credentials: Credentials,
     private readonly log: Logger,
     private readonly onLinkChange: () => void,
   ) {}
@@ -33,15 +38,19 @@ export class NodeReconciler {
   /** An agent has appeared, or has moved. */
   async register(name: string, endpoints: Endpoints): Promise<void> {
     this.announced.set(name, endpoints);
-    if (this.cluster.nodes.get(name)) return;
-    const labels = name.length <= 63 ? { "kubernetes.io/hostname": name } : {};
-    await this.cluster.kube.create(GPU_NODES, { metadata: { name, labels } }).catch(ignoreStatus(409));
+    if (!this.cluster.nodes.get(name)) await this.create(name);
   }
 
   async reconcile(name: string, plan: ClusterPlan): Promise<number | undefined> {
-    const node = this.cluster.nodes.get(name);
+    const { nodes, machines, kube } = this.cluster;
+    const node = nodes.get(name);
     const link = this.linkTo(name, node);
-    if (!node) return undefined;
+    const trouble = link?.state === "Connected" ? undefined : machines.troubleOn(name);
+    if (!node) return trouble && machines.labelsOf(name) && this.create(name);
+    if ((link?.state ?? "Lost") === "Lost" && !machines.labelsOf(name) && isUntouchedMirror(node)) {
+      await kube.delete(GPU_NODES, { name });
+      return undefined;
+    }
 
     const plans = plan.byNode.get(name) ?? [];
     const models = link
@@ -53,24 +62,50 @@ export class NodeReconciler {
       prewarmBudgetBytes: optionalBytes(node.spec.prewarmBudget),
       models,
     });
-    const status = nodeStatus(node, link, plans, new Date());
+    const status = nodeStatus(node, { link, trouble }, plans, new Date());
     if (status) await updateStatus(this.cluster, GPU_NODES, node, status);
     return models.some(({ token, tokenProblem }) => token ?? tokenProblem) ? REREAD_SECRETS_MS : undefined;
   }
 
+  private async create(name: string): Promise<undefined> {
+    const ofNode = this.cluster.machines.labelsOf(name);
+    const labels = {
+      [HOSTNAME]: ofNode?.[HOSTNAME] ?? (name.length <= 63 ? name : undefined),
+      [HAS_NODE]: ofNode && "true",
+    };
+    await this.cluster.kube.create(GPU_NODES, { metadata: { name, labels } }).catch(ignoreStatus(409));
+  }
+
   private linkTo(name: string, node: GpuNode | undefined): AgentLink | undefined {
     const { links } = this.cluster;
-    const endpoints = node && (this.announced.get(name) ?? node.status?.endpoints);
+    const address = node?.spec.address;
+    const endpoints = address ? endpointsAt(address) : node && (this.announced.get(name) ?? node.status?.endpoints);
     if (isDeepStrictEqual(links.get(name)?.endpoints, endpoints)) return links.get(name);
     links.get(name)?.close();
-    if (endpoints)
-      links.set(
-        name,
-        new AgentLink(name, endpoints, this.credentials, this.log.child({ node: name }), this.onLinkChange),
-      );
+    if (node && endpoints) links.set(name, this.openLink(node, endpoints));
     else links.delete(name);
     this.onLinkChange();
     return links.get(name);
+  }
+
+  private openLink(node: GpuNode, endpoints: Endpoints): AgentLink {
+    const [{ keyring, registrar }, { name }] = [this.cluster, node.metadata];
+    const log = this.log.child({ node: name });
+    const link = new AgentLink(
+      { node: name, endpoints, isRestarting: isRestarting(node) },
+      keyring,
+      log,
+      this.onLinkChange,
+    );
+    if (node.spec.address && registrar)
+      void sponsor(
+        endpoints.control,
+        keyring,
+        (application) => registrar.enrolGuest(name, application),
+        log,
+        link.closed,
+      );
+    return link;
   }
 
   /** Homes come from status and not from the plan: a decision is durable before an agent acts on it. */
@@ -85,21 +120,7 @@ export class NodeReconciler {
       generation,
       specJson: JSON.stringify(placement.spec),
       homes: homesOf(placement).filter(({ head }) => head === node),
-      ...(hasFiles || placement.spec.residency === "Suspended" ? {} : await this.readToken(placement)),
+      ...(hasFiles || placement.spec.residency === "Suspended" ? {} : await readToken(this.cluster.kube, placement)),
     };
-  }
-
-  private async readToken(placement: ModelPlacement): Promise<Pick<DesiredModel, "token" | "tokenProblem">> {
-    if (!placement.spec.tokenSecretRef) return {};
-    const [{ name, key }, namespace] = [placement.spec.tokenSecretRef, namespaceOf(placement)];
-    const secret = await this.cluster.kube.get(SECRETS, { name, namespace }).catch(ignoreStatus(403));
-    // A token that was stored with `echo` or from a file ends in a newline.
-    const token = Buffer.from(secret?.data?.[key] ?? "", "base64")
-      .toString()
-      .trim();
-    if (/^[\x21-\x7e]+$/.test(token)) return { token };
-    const cause = secret ? `has no usable token under the key "${key}"` : "cannot be read";
-    const fix = `kubectl -n ${namespace} create secret generic ${name} --from-literal=${key}=TOKEN`;
-    return { tokenProblem: `The Secret ${namespace}/${name} ${cause}. Create it with: ${fix}` };
   }
 }

@@ -1,21 +1,27 @@
 import { toConditions, type Verdict } from "../api/conditions.ts";
-import type { GpuNode, NodeStatus } from "../api/gpu-node.ts";
+import { RESTARTING, type GpuNode, type NodeStatus } from "../api/gpu-node.ts";
 import { keyOf } from "../api/resource.ts";
 import { formatBytes, formatList, sum } from "../api/units.ts";
-import type { Endpoints } from "../rpc/generated/berth.ts";
+import type { Endpoints, Problem } from "../rpc/generated/berth.ts";
 import type { LinkView } from "./cluster.ts";
 import type { PlacementPlan } from "./plan.ts";
 
 type Link = LinkView & { endpoints: Endpoints };
 
+interface Agent {
+  link: Link | undefined;
+  /** Why its pod does not run. */
+  trouble: Problem | undefined;
+}
+
 /** The one place where a GpuNode's status is decided. Undefined while its agent is awaited. */
 export function nodeStatus(
   node: GpuNode,
-  link: Link | undefined,
+  { link, trouble }: Agent,
   models: readonly PlacementPlan[],
   now: Date,
 ): NodeStatus | undefined {
-  if (link?.state === "Awaited") return undefined;
+  if (link?.state === "Awaited" && !link.report?.stopping) return undefined;
   const reported = link?.report?.devices.map(({ id, name, kind, totalBytes, allocatableBytes }) => ({
     id,
     name,
@@ -40,19 +46,22 @@ export function nodeStatus(
       memory: formatBytes(sum(devices, ({ allocatableBytes }) => allocatableBytes)),
       resident: formatList(resident.map(keyOf).sort(), 4),
     },
-    conditions: toConditions(node, verdicts(link), now),
+    conditions: toConditions(node, verdicts({ link, trouble }), now),
   };
 }
 
-function verdicts(link: Link | undefined): Verdict[] {
+function verdicts({ link, trouble }: Agent): Verdict[] {
   const notReady = (reason: string, message: string): Verdict[] => [{ type: "Ready", holds: false, reason, message }];
+  if (link?.report?.stopping) return notReady(RESTARTING, "The agent is finishing its answers, or starting again.");
+  if (trouble) return notReady(trouble.reason, trouble.message);
   if (!link) return notReady("NoAgent", "No agent has announced itself for this node.");
   if (!link.report)
     return notReady(
       "AgentUnreachable",
       `The agent at ${link.endpoints.control} does not answer. See its log and the operator's.`,
     );
-  const { devices, warnings } = link.report;
+  const { devices, warnings, fault } = link.report;
+  if (fault) return notReady(fault.reason, fault.message);
   const broken = devices.flatMap(({ id, problem }) => (problem ? [`${id}: ${problem}`] : []));
   if (broken.length === devices.length) return notReady("DevicesFailed", broken.join(" "));
   const troubles = [...broken, ...warnings].join(" ");

@@ -38,7 +38,10 @@ export function placementStatus(
 ): PlacementStatus | undefined {
   const { placement, homes, reports } = plan;
   const previous = placement.status;
-  const isAwaited = homes.some(({ head }) => links.get(head)?.state !== "Lost" && !reports.has(head));
+  const isAwaited = homes.some(({ head }) => {
+    const link = links.get(head);
+    return link?.report?.stopping || (link?.state !== "Lost" && !reports.has(head));
+  });
   if (isAwaited && isDeepStrictEqual(previous?.homes, homes)) return undefined;
 
   const outcome = outcomeOf(plan, links);

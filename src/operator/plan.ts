@@ -28,10 +28,13 @@ export interface ClusterSnapshot {
   placements: readonly ModelPlacement[];
   nodes: readonly GpuNode[];
   links: ReadonlyMap<string, LinkView>;
+  /** The labels of the Node of that name. */
+  labelsOf: (node: string) => Record<string, string> | undefined;
 }
 
 /** `previous` stands in for `status.homes` where it has decided something that may not have been written yet. */
-export function planCluster({ placements, nodes, links }: ClusterSnapshot, previous?: ClusterPlan): ClusterPlan {
+export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): ClusterPlan {
+  const { placements, nodes, links, labelsOf } = snapshot;
   const reported = [...links].flatMap(([node, link]) =>
     (link.report?.models ?? []).map((report) => ({ node, report })),
   );
@@ -53,7 +56,7 @@ export function planCluster({ placements, nodes, links }: ClusterSnapshot, previ
   });
 
   const planNodes = nodes
-    .map((node) => toPlanNode(node, links.get(node.metadata.name)))
+    .map((node) => toPlanNode(node, links.get(node.metadata.name), labelsOf(node.metadata.name)))
     .sort(orderBy(({ name }) => name));
   const decided = planHomes(
     planNodes,
@@ -79,10 +82,14 @@ export function planCluster({ placements, nodes, links }: ClusterSnapshot, previ
   };
 }
 
-function toPlanNode({ metadata, spec, status }: GpuNode, link: LinkView | undefined): PlanNode {
+function toPlanNode(
+  { metadata, spec, status }: GpuNode,
+  link: LinkView | undefined,
+  inherited: PlanNode["labels"] | undefined,
+): PlanNode {
   return {
     name: metadata.name,
-    labels: metadata.labels ?? {},
+    labels: { ...inherited, ...metadata.labels },
     cordoned: spec.cordoned,
     link: link?.state ?? (status?.endpoints ? "Awaited" : "Lost"),
     devices: link?.report?.devices ?? status?.devices ?? [],

@@ -11,7 +11,10 @@ export interface Target {
 
 export type Readiness = { start: Target[]; note?: string } | { wait: string } | { fail: string; mayBeLag?: true };
 
-/** The homes that a task acts on, or why it cannot start. It never reaches beyond the task's own namespace. */
+/**
+ * The homes that a task acts on, or why it cannot start. Only a task with a node and no model reaches beyond its own
+ * namespace, and an admission policy guards that.
+ */
 export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]): Readiness {
   const { action, model, node, force } = task.spec;
   const own = placements.filter((placement) => namespaceOf(placement) === namespaceOf(task));
@@ -22,9 +25,10 @@ export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]
   const isPinned = ({ spec }: ModelPlacement): boolean => spec.residency === "Pinned";
 
   if (model === undefined) {
-    const pinned = own.filter(isPinned).map(({ metadata }) => keyOf(metadata));
+    const reached = node === undefined ? own : placements.filter((placement) => targetsOf(placement).length > 0);
+    const pinned = reached.filter(isPinned).map(({ metadata }) => keyOf(metadata));
     const note = pinned.length > 0 ? `Pinned models stay loaded: ${formatList(pinned)}.` : undefined;
-    return { start: own.filter((placement) => !isPinned(placement)).flatMap(targetsOf), note };
+    return { start: reached.filter((placement) => !isPinned(placement)).flatMap(targetsOf), note };
   }
 
   const placement = own.find(({ metadata }) => metadata.name === model);

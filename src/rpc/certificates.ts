@@ -2,7 +2,7 @@ import "reflect-metadata";
 import { webcrypto } from "node:crypto";
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
-import type { Credentials } from "./identity.ts";
+import { GUEST_UNIT, type Credentials } from "./identity.ts";
 
 /** PEM text. */
 export interface Authority {
@@ -10,8 +10,14 @@ export interface Authority {
   key: string;
 }
 
+export interface Subject {
+  /** One DNS name or IP address. */
+  name: string;
+  isGuest?: boolean;
+}
+
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
-const DAY_MS = 86_400_000;
+export const DAY_MS = 86_400_000;
 
 const generateKeys = (): Promise<webcrypto.CryptoKeyPair> =>
   webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
@@ -20,10 +26,19 @@ const exportKey = async ({ privateKey }: webcrypto.CryptoKeyPair): Promise<strin
   x509.PemConverter.encode(await webcrypto.subtle.exportKey("pkcs8", privateKey), "PRIVATE KEY");
 
 /** Valid from yesterday, for machines whose clocks differ. */
-const validFor = (days: number): { notBefore: Date; notAfter: Date } => ({
+const validFor = (milliseconds: number): { notBefore: Date; notAfter: Date } => ({
   notBefore: new Date(Date.now() - DAY_MS),
-  notAfter: new Date(Date.now() + days * DAY_MS),
+  notAfter: new Date(Date.now() + milliseconds),
 });
+
+/** The private key as PEM, and the public one as a DER SubjectPublicKeyInfo. */
+export async function createKeyPair(): Promise<{ key: string; publicKey: Buffer }> {
+  const keys = await generateKeys();
+  return {
+    key: await exportKey(keys),
+    publicKey: Buffer.from(await webcrypto.subtle.exportKey("spki", keys.publicKey)),
+  };
+}
 
 export async function createAuthority(name: string): Promise<Authority> {
   const keys = await generateKeys();
@@ -31,7 +46,7 @@ export async function createAuthority(name: string): Promise<Authority> {
     name: `CN=${name}`,
     keys,
     signingAlgorithm: ALGORITHM,
-    ...validFor(20 * 365),
+    ...validFor(20 * 365 * DAY_MS),
     extensions: [
       new x509.BasicConstraintsExtension(true, 0, true),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.keyCertSign, true),
@@ -40,22 +55,32 @@ export async function createAuthority(name: string): Promise<Authority> {
   return { cert: certificate.toString("pem"), key: await exportKey(keys) };
 }
 
-/** A certificate for one DNS name or IP address, good both as a server and as a client. */
-export async function issueCertificate(authority: Authority, name: string, days: number): Promise<Credentials> {
-  const keys = await generateKeys();
+/** A certificate that is good both as a server and as a client. Its holder chooses nothing in it but the key. */
+export async function certify(
+  authority: Authority,
+  { name, isGuest }: Subject,
+  publicKey: Uint8Array,
+  lifetimeMs: number,
+): Promise<string> {
   const signingKey = x509.PemConverter.decodeFirst(authority.key);
   const certificate = await x509.X509CertificateGenerator.create({
-    subject: "O=berth",
+    subject: isGuest ? `O=berth, OU=${GUEST_UNIT}` : "O=berth",
     issuer: new x509.X509Certificate(authority.cert).subject,
-    publicKey: keys.publicKey,
+    publicKey: await webcrypto.subtle.importKey("spki", publicKey, ALGORITHM, true, ["verify"]),
     signingKey: await webcrypto.subtle.importKey("pkcs8", signingKey, ALGORITHM, false, ["sign"]),
     signingAlgorithm: ALGORITHM,
-    ...validFor(days),
+    ...validFor(lifetimeMs),
     extensions: [
       new x509.SubjectAlternativeNameExtension([{ type: isIP(name) ? "ip" : "dns", value: name }]),
       new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
       new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth, x509.ExtendedKeyUsage.clientAuth]),
     ],
   });
-  return { ca: authority.cert, cert: certificate.toString("pem"), key: await exportKey(keys) };
+  return certificate.toString("pem");
+}
+
+/** A certificate together with a new key. */
+export async function issueCertificate(authority: Authority, name: string, days: number): Promise<Credentials> {
+  const { key, publicKey } = await createKeyPair();
+  return { ca: authority.cert, cert: await certify(authority, { name }, publicKey, days * DAY_MS), key };
 }

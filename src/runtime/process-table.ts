@@ -7,7 +7,7 @@ const LINUX = process.platform === "linux";
 /** A file of /proc, or undefined if its process is gone or the system has none. */
 export function readProc(path: string): string | undefined {
   try {
-    return readFileSync(`/proc/${path}`, "utf8");
+    return LINUX ? readFileSync(`/proc/${path}`, "utf8") : undefined;
   } catch {
     return undefined;
   }

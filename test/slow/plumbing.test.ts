@@ -13,7 +13,7 @@ import { WatchCache } from "../../src/kube/watch-cache.ts";
 import { createAuthority, issueCertificate } from "../../src/rpc/certificates.ts";
 import { callUnary, dial } from "../../src/rpc/channel.ts";
 import { AgentClient } from "../../src/rpc/generated/berth.ts";
-import { readCredentials } from "../../src/rpc/identity.ts";
+import { Keyring } from "../../src/rpc/keyring.ts";
 import { Berth } from "../support/berth.ts";
 
 const berth = new Berth();
@@ -100,9 +100,9 @@ describe("leader election", () => {
 
 describe("an agent", () => {
   const endpoints = async () => (await berth.kube.get(GPU_NODES, { name: "node-1" })).status.endpoints;
-  const credentialsOf = (name) => readCredentials(join(berth.stateDir, "tls", name));
+  const credentialsOf = (name) => berth.credentialsFor(name);
   const connect = async (credentials, node = "node-1") => {
-    const client = dial(AgentClient, (await endpoints()).control, { role: "agent", node }, credentials);
+    const client = dial(AgentClient, (await endpoints()).control, { role: "agent", node }, new Keyring(credentials));
     onTestFinished(() => client.close());
     return client;
   };

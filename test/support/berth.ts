@@ -12,6 +12,7 @@ import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { MODEL_PLACEMENTS } from "../../src/api/model-placement.ts";
 import { isUnderWay, whyNotReady } from "../../src/api/readiness.ts";
 import { KubeClient } from "../../src/kube/client.ts";
+import { issueCertificate } from "../../src/rpc/certificates.ts";
 import { writeModel } from "./models.ts";
 import { descendantsOf, until } from "./processes.ts";
 import { inRepo, kubectlProgram } from "./programs.ts";
@@ -192,6 +193,11 @@ export class Berth {
     });
     answer.begun.catch(() => undefined);
     return answer;
+  }
+
+  /** A certificate of its authority. */
+  credentialsFor(name) {
+    return issueCertificate(JSON.parse(readFileSync(join(this.stateDir, "state.json"), "utf8")).authority, name, 1);
   }
 
   part(name) {

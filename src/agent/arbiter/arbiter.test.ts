@@ -233,7 +233,7 @@ test("one model's backlog does not shut out a loaded model", async () => {
 test("once closed, it loads nothing again", async () => {
   const { arbiter, define, runs } = simulate({ gpu: 10 }, [{ claim: { gpu: 5 }, pinned: true }]);
   await vi.advanceTimersByTimeAsync(100);
-  const closed = arbiter.close(new Error("closing"));
+  const closed = arbiter.close(0);
   define();
   expect([await finish(closed), runs.size]).toEqual([undefined, 0]);
 });
@@ -289,7 +289,7 @@ test("under any load and faults: the ledger is never overdrawn, no leased model 
       );
       expect(outcomes).not.toBe("unfinished");
       for (const outcome of outcomes) seen.add(outcome);
-      await finish(world.arbiter.close(new Error("closing")));
+      await finish(world.arbiter.close(0));
       expect({ violations: world.violations, running: world.runs.size }).toEqual({ violations: [], running: 0 });
     },
   );

@@ -28,6 +28,8 @@ export interface Lease<R> {
   release(): void;
 }
 
+const stopping = (): BerthError => new BerthError("node_stopping", "The node's agent is stopping.");
+
 /** A node's one queue. It decides when each model holds memory, and hands out leases. */
 export class Arbiter<R extends Run> {
   readonly changes = new Changes();
@@ -132,10 +134,14 @@ export class Arbiter<R extends Run> {
     return phase === "resident" || phase === "loading";
   }
 
-  /** Ends every engine now. */
-  async close(error: BerthError): Promise<void> {
+  /** Takes no more requests, and ends every engine once its answers have ended or the grace has. */
+  async close(graceMs: number): Promise<void> {
+    for (const workload of this.list()) workload.refuse(stopping());
     this.define([]);
     this.isClosed = true;
+    await this.changes.until(() => this.workloads.size === 0, graceMs);
+    const limit = `${formatDuration(graceMs)} (--shutdown-grace)`;
+    const error = new BerthError("answer_cut", `The answer was cut: the node's agent had to stop within ${limit}.`);
     for (const workload of this.list()) workload.cut("unload", error);
     await this.changes.until(() => this.workloads.size === 0, Infinity);
   }
@@ -151,6 +157,7 @@ export class Arbiter<R extends Run> {
   }
 
   private admissible(id: string): Workload<R> {
+    if (this.isClosed) throw stopping();
     const workload = this.workloads.get(id);
     if (!workload || workload.removed) throw new BerthError("model_moved", "The model has no such home on this node.");
     const pausedMs = workload.retryAt - performance.now();

@@ -1,4 +1,5 @@
 import { BerthError } from "../../api/errors.ts";
+import { nameAsSeenBy } from "../../api/names.ts";
 import { formatBytes, formatList } from "../../api/units.ts";
 import { bytesOn, minus, shortDevice, type Claim } from "../../planner/claims.ts";
 import { capacityOf, outsideOf } from "./ledger.ts";
@@ -20,8 +21,8 @@ export function findObstacle(workload: WorkloadView, { devices, workloads }: Sna
 
   const tooSmall = shortDevice(claim, besidePinned);
   if (tooSmall !== undefined) {
-    const holders = pinned.filter(({ held }) => tooSmall in held).map(({ terms }) => terms.name);
-    const fix = holders.length > 0 ? ` beside the pinned ${formatList(holders)}. Unpin one, or lower` : ". Lower";
+    const holders = pinned.filter(({ held }) => tooSmall in held).map(({ terms }) => nameAsSeenBy(name, terms.name));
+    const fix = holders.length > 0 ? ` beside what is pinned: ${formatList(holders)}. Unpin one, or lower` : ". Lower";
     return new BerthError("model_does_not_fit", `${figures(tooSmall, besidePinned)}${fix} its contextLength.`);
   }
 

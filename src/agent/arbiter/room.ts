@@ -1,4 +1,5 @@
 import { orderBy } from "../../api/collections.ts";
+import { nameAsSeenBy } from "../../api/names.ts";
 import { formatList } from "../../api/units.ts";
 import { fits, minus, NO_CLAIM, plus, type Claim } from "../../planner/claims.ts";
 import { chooseVictims } from "../../planner/evictions.ts";
@@ -130,7 +131,7 @@ export class RoomPlanner {
 
   private awaitRoom(workload: WorkloadView, victims: readonly WorkloadView[]): void {
     const { id, terms, committed, phase } = workload;
-    const names = formatList(victims.map((victim) => victim.terms.name));
+    const names = formatList(victims.map((victim) => nameAsSeenBy(terms.name, victim.terms.name)));
     this.wait(
       workload,
       victims.length > 0 ? `It needs the memory of ${names}, which is in use.` : "Memory is being released for it.",
@@ -142,7 +143,8 @@ export class RoomPlanner {
 
     this.decision.committed.add(id);
     for (const victim of victims) {
-      if (victim.phase === "resident") this.decision.draining.set(victim.id, terms.name);
+      if (victim.phase === "resident")
+        this.decision.draining.set(victim.id, nameAsSeenBy(victim.terms.name, terms.name));
       if (victim.active.length === 0) this.decision.steps.push({ action: "stop", id: victim.id, cause: "swap" });
     }
   }

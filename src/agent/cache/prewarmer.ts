@@ -16,6 +16,10 @@ export interface Warmable {
 
 const CHUNK_BYTES = 4 * MiB;
 
+/** Cached pages count towards a container's memory limit, and reading past it would only push out earlier ones. */
+export const warmBudget = (askedBytes: number | undefined, hostBytes: number): number =>
+  Math.min(askedBytes ?? hostBytes / 2, hostBytes * 0.9);
+
 /** The files to keep in RAM, most wanted first. One that does not fit is passed over for smaller ones. */
 export function chooseWarm(candidates: readonly Warmable[], budgetBytes: number): Warmable[] {
   const chosen = new Map<string, Warmable>();

@@ -1,14 +1,14 @@
 import { messageOf } from "../../api/errors.ts";
 import type { ListedDevice, LlamaBuild } from "../engines/llama-build.ts";
 import type { Device } from "./device.ts";
+import type { NvmlState } from "./diagnose.ts";
 import { Nvml, type NvidiaGpu } from "./nvml.ts";
 
 export interface Discovery {
   devices: Device[];
   warnings: string[];
+  nvml: NvmlState;
 }
-
-export const cpuDevice = (totalBytes: number): Device => ({ id: "cpu", name: "CPU", kind: "Cpu", totalBytes });
 
 /** The GPUs that the engine can use: NVIDIA's through NVML, and the rest through the engine's own list. */
 export async function discoverGpus(build: LlamaBuild): Promise<Discovery> {
@@ -20,6 +20,7 @@ export async function discoverGpus(build: LlamaBuild): Promise<Discovery> {
   const found = await Promise.all(Array.from({ length: count }, async (_, index) => nvml?.gpu(index).catch(warn)));
   const gpus = found.filter((gpu) => gpu !== undefined);
   const visible = gpus.filter(isVisible);
+  const [failure] = warnings;
   const devices = nvml ? await nvidiaDevices(nvml, visible, listed, warn) : [];
   const hidden = gpus.filter(({ name }) => !visible.some((gpu) => gpu.name === name));
 
@@ -30,7 +31,11 @@ export async function discoverGpus(build: LlamaBuild): Promise<Discovery> {
     const first = listed.find(({ description }) => description === entry.description) ?? entry;
     return !claimed.has(entry.description) && backendOf(first) === backendOf(entry);
   });
-  return { devices: [...devices, ...others.map((entry) => listedDevice(entry, build))], warnings };
+  return {
+    devices: [...devices, ...others.map((entry) => listedDevice(entry, build))],
+    warnings,
+    nvml: failure !== undefined ? { failure } : nvml ? { gpus: visible.length } : "missing",
+  };
 }
 
 async function nvidiaDevices(

@@ -1,5 +1,5 @@
 import { promisify } from "node:util";
-import koffi from "koffi";
+import type Koffi from "koffi";
 import type { Reading } from "./device.ts";
 
 export interface NvidiaGpu {
@@ -29,7 +29,7 @@ const PROTOTYPES = {
 
 type Name = keyof typeof PROTOTYPES;
 type NvmlFunction = (...args: unknown[]) => Promise<unknown>;
-type Library = ReturnType<typeof koffi.load>;
+type Library = ReturnType<typeof Koffi.load>;
 
 /** NVIDIA's management library. Calls run off the event loop, since the driver may block. Nothing here changes a card. */
 export class Nvml {
@@ -45,6 +45,8 @@ export class Nvml {
 
   /** Undefined if the machine has no NVIDIA library. Fails if it has one that does not work. */
   static async open(path = "libnvidia-ml.so.1"): Promise<Nvml | undefined> {
+    if (process.platform !== "linux") return undefined;
+    const { default: koffi } = await import("koffi");
     let library: Library;
     try {
       library = koffi.load(path);

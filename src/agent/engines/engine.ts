@@ -10,6 +10,8 @@ export interface Launch {
   shape: Shape;
   settings: RunSettings;
   device: Device;
+  /** From the allow-list. */
+  args: readonly string[];
 }
 
 /** One process of an engine. */

@@ -25,6 +25,8 @@ export function llamaArguments(launch: Launch, socket: string, flags: ReadonlySe
     ifKnown("--no-webui"),
     // Priming waits for a line that is logged only at this level.
     ["--verbosity", "4"],
+    // Last, so that a flag without its value cannot swallow one of the above.
+    launch.args,
   ].flat();
 }
 

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { delimiter, dirname, isAbsolute, join } from "node:path";
 import { promisify } from "node:util";
 import { messageOf } from "../../api/errors.ts";
 import { MiB } from "../../api/units.ts";
@@ -17,8 +17,12 @@ export interface ListedDevice {
 const INHERITED =
   /^(PATH|HOME|TMPDIR|(DY)?LD_LIBRARY_PATH|(GGML|CUDA|NVIDIA|VK|RADV|MESA|HIP|HSA|ROCR|ROCM|ONEAPI|SYCL|ZES|OMP|MKL|XDG)_.*)$/;
 
-export const engineEnvironment = (env: NodeJS.ProcessEnv): NodeJS.ProcessEnv => ({
+const engineEnvironment = (program: string, env: NodeJS.ProcessEnv): NodeJS.ProcessEnv => ({
   ...Object.fromEntries(Object.entries(env).filter(([name]) => INHERITED.test(name))),
+  // Upstream's images keep the libraries beside the program, and count on that being the working directory.
+  ...(isAbsolute(program) && {
+    LD_LIBRARY_PATH: [env.LD_LIBRARY_PATH, dirname(program)].filter(Boolean).join(delimiter),
+  }),
   // Huge pages make clearing the KV cache, and freeing it, several times faster.
   GLIBC_TUNABLES: "glibc.malloc.hugetlb=1",
 });
@@ -26,6 +30,7 @@ export const engineEnvironment = (env: NodeJS.ProcessEnv): NodeJS.ProcessEnv => 
 /** One llama-server binary. Flags drift between builds and an unknown one is fatal, so each is asked what it takes. */
 export class LlamaBuild {
   version = "";
+  readonly environment: NodeJS.ProcessEnv;
   flags: ReadonlySet<string> = new Set();
   private readonly families = new Map<string, Promise<boolean>>();
   private listing?: Promise<ListedDevice[]>;
@@ -34,7 +39,9 @@ export class LlamaBuild {
     readonly program: string,
     /** Holds no library: ggml loads backends from the working directory. */
     readonly workDir: string,
-  ) {}
+  ) {
+    this.environment = engineEnvironment(program, process.env);
+  }
 
   static async inspect(program: string, workDir: string): Promise<LlamaBuild> {
     const build = new LlamaBuild(program, workDir);
@@ -70,7 +77,7 @@ export class LlamaBuild {
   private async ask(...args: string[]): Promise<string> {
     const options = {
       cwd: this.workDir,
-      env: engineEnvironment(process.env),
+      env: this.environment,
       timeout: 60_000,
       killSignal: "SIGKILL" as const,
     };

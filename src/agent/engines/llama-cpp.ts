@@ -6,11 +6,12 @@ import { createInterface } from "node:readline";
 import { json } from "node:stream/consumers";
 import { z } from "zod";
 import type { Child, Children } from "../../runtime/children.ts";
+import { responseTo } from "../../runtime/http.ts";
 import { readProc } from "../../runtime/process-table.ts";
 import { pause } from "../../runtime/time.ts";
 import type { Engine, EngineProcess, Launch } from "./engine.ts";
 import { llamaArguments } from "./llama-args.ts";
-import { engineEnvironment, type LlamaBuild } from "./llama-build.ts";
+import type { LlamaBuild } from "./llama-build.ts";
 
 /** Both come as the tokenizer is done. The first is fifty lines earlier, which helps in the race to stop the engine. */
 const TOKENIZER_READ = /token to piece cache size|loading model tensors/;
@@ -31,7 +32,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children): Engine {
       const socket = join(children.scratchDir, `${++started}.sock`);
       const child = children.spawn([build.program, ...llamaArguments(launch, socket, build.flags)], {
         cwd: build.workDir,
-        env: { ...engineEnvironment(process.env), ...launch.device.selector?.env },
+        env: { ...build.environment, ...launch.device.selector?.env },
         stdio: ["ignore", "pipe", "pipe"],
       });
       return new LlamaServer(child, socket, launch);
@@ -90,14 +91,11 @@ class LlamaServer implements EngineProcess {
   }
 
   /** A connection for each request: the server drops idle and much-used ones without notice, and a new one is cheap. */
-  async post(path: string, body: Buffer | string, signal: AbortSignal): Promise<IncomingMessage> {
+  post(path: string, body: Buffer | string, signal: AbortSignal): Promise<IncomingMessage> {
     const headers = { "content-type": "application/json" };
-    const outgoing = request({ socketPath: this.socket, path, method: "POST", headers, signal, agent: false }).end(
-      body,
+    return responseTo(
+      request({ socketPath: this.socket, path, method: "POST", headers, signal, agent: false }).end(body),
     );
-    const [response] = (await once(outgoing, "response")) as [IncomingMessage];
-    outgoing.on("error", () => undefined);
-    return response;
   }
 
   async countTokens(content: string, signal: AbortSignal): Promise<number> {

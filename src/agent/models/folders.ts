@@ -72,10 +72,13 @@ export class ModelFolders {
     return Promise.all(partsOf(resolve(source)).map(openPart));
   }
 
+  async paths(): Promise<string[]> {
+    return (await Promise.all(this.folders.map((folder) => findModels(folder, MAX_DEPTH)))).flat().sort();
+  }
+
   async list(): Promise<ModelFile[]> {
-    const paths = (await Promise.all(this.folders.map((folder) => findModels(folder, MAX_DEPTH)))).flat().sort();
     return Promise.all(
-      paths.map(async (path) => {
+      (await this.paths()).map(async (path) => {
         const parts = await Promise.all(partsOf(path).map((part) => stat(part).catch(() => undefined)));
         return { path, bytes: parts.reduce((bytes, part) => bytes + (part?.size ?? 0), 0) };
       }),

@@ -25,7 +25,8 @@ export async function prepareBerth(options: UpOptions, state: UpState, llamaServ
     const metricsPort = identity.role === "gateway" ? undefined : await freePort();
     const common = {
       host: LOOPBACK,
-      "tls-dir": await writeCredentials(stateDir, state, nameOf(identity)),
+      // The operator has the authority, and certifies itself.
+      "tls-dir": identity.role === "operator" ? undefined : await writeCredentials(stateDir, state, nameOf(identity)),
       "metrics-port": metricsPort,
       "log-level": options.logLevel,
     };
@@ -50,13 +51,19 @@ export async function prepareBerth(options: UpOptions, state: UpState, llamaServ
       // A GPU has one ledger, so only the first node may have the machine's.
       "device-memory": options.deviceMemory ?? (index > 0 ? ramShare : undefined),
       "fallback-memory": ramShare,
+      "shutdown-grace": `${GRACE_MS / 2}ms`,
     };
     return part({ role: "agent", node }, flags, forward(agentTuning(), options));
   };
   return Promise.all([
     part(
       { role: "operator" },
-      { port: operatorPort, kubeconfig: kubeconfigPath(stateDir, "operator"), identity: "berth-up" },
+      {
+        port: operatorPort,
+        "enrolment-port": await freePort(),
+        kubeconfig: kubeconfigPath(stateDir, "operator"),
+        identity: "berth-up",
+      },
     ),
     part(
       { role: "gateway" },

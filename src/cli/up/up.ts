@@ -6,13 +6,13 @@ import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
 import { MODEL_PLACEMENTS } from "../../api/model-placement.ts";
 import { keyOf } from "../../api/resource.ts";
 import { KubeClient } from "../../kube/client.ts";
+import { applyFolderChanges, planFolderChanges } from "../../operator/folder-placements.ts";
 import { Children } from "../../runtime/children.ts";
 import { writeAtomically } from "../../runtime/stored.ts";
 import { untilAborted } from "../../runtime/time.ts";
 import { BERTH } from "../lifetime.ts";
 import { nodeNames, prepareBerth } from "./berth-parts.ts";
 import { kubeconfigPath, prepareControlPlane } from "./control-plane.ts";
-import { placeFolderModels } from "./folder-placements.ts";
 import { installResources, removeOtherNodes } from "./install.ts";
 import type { UpOptions } from "./options.ts";
 import { freePort, isPortFree, LOOPBACK } from "./ports.ts";
@@ -79,17 +79,15 @@ async function start(
   const kubeconfig = kubeconfigPath(stateDir, "admin");
   const kube = new KubeClient(kubeconfig);
   await supervisor.waitFor("kube-apiserver", () => kube.isReady());
-  await installResources(kube);
+  await installResources(kube, state.authority);
   await supervisor.waitFor("Berth's resource definitions", () =>
     Promise.all([kube.list(MODEL_PLACEMENTS), kube.list(GPU_NODES)]).then(() => true),
   );
 
   await removeOtherNodes(kube, nodeNames(options));
   supervisor.start(parts);
-  await placeFolderModels(
-    kube,
-    (await new ModelFolders(modelFolders).list()).map(({ path }) => path),
-  );
+  const { items: placed } = await kube.list(MODEL_PLACEMENTS, { namespace: "default" });
+  await applyFolderChanges(kube, "default", planFolderChanges(await new ModelFolders(modelFolders).paths(), placed));
   const url = `http://${LOOPBACK}:${options.port}`;
   await supervisor.waitFor("the gateway", async () => (await fetch(`${url}/readyz`)).ok);
   await supervisor.waitFor("the agents", async () => {

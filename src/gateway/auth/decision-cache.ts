@@ -19,14 +19,20 @@ const MAX_ENTRIES = 20_000;
 
 /** Answers from the API server, where a falsy one is a "no". */
 export class DecisionCache<T> {
-  private readonly entries = new Map<string, Entry<T>>();
+  /** Apart, so that no flood of refused callers pushes out the permitted ones. */
+  private readonly entries = { yes: new Map<string, Entry<T>>(), no: new Map<string, Entry<T>>() };
   private readonly asking = new Map<string, Promise<T>>();
   private unreachableAt = -Infinity;
 
+  /** `mostAtOnce` bounds the questions about keys that have no "yes". */
+  constructor(private readonly mostAtOnce = Infinity) {}
+
   async get(key: string, ask: () => Promise<T>, reuse: Reuse = "yes"): Promise<T> {
-    const entry = reuse === "neither" ? undefined : this.entries.get(key);
+    const entry = reuse === "neither" ? undefined : (this.entries.yes.get(key) ?? this.entries.no.get(key));
     const ageMs = performance.now() - (entry?.decidedAt ?? -Infinity);
     if (entry && !entry.value && ageMs < DENIAL_MS) return entry.value;
+    if (!entry?.value && this.asking.size >= this.mostAtOnce && !this.asking.has(key))
+      throw new BerthError("gateway_busy", `The gateway is checking ${this.mostAtOnce} new tokens. Try again shortly.`);
     if (!entry || (!entry.value && reuse === "yes") || ageMs >= OUTAGE_MS) return this.refresh(key, ask);
     if (ageMs < REFRESH_MS) return entry.value;
 
@@ -58,10 +64,11 @@ export class DecisionCache<T> {
 
   private remember(key: string, value: T): T {
     this.unreachableAt = -Infinity;
-    this.entries.delete(key);
-    this.entries.set(key, { value, decidedAt: performance.now() });
+    for (const entries of Object.values(this.entries)) entries.delete(key);
+    const entries = this.entries[value ? "yes" : "no"];
+    entries.set(key, { value, decidedAt: performance.now() });
     // A Map keeps its order, so the first key is the one decided longest ago.
-    if (this.entries.size > MAX_ENTRIES) this.entries.delete(this.entries.keys().next().value ?? "");
+    if (entries.size > MAX_ENTRIES) entries.delete(entries.keys().next().value ?? "");
     return value;
   }
 }

@@ -1,6 +1,7 @@
 import { z } from "zod";
-import { BerthError, messageOf } from "../../api/errors.ts";
+import { BerthError } from "../../api/errors.ts";
 import type { InferencePath } from "../../rpc/inference.ts";
+import { parseJson } from "../json.ts";
 
 export interface Request {
   model: string;
@@ -46,14 +47,6 @@ const ROUTES: Record<
   "/v1/embeddings": { schema: common.extend({ input: textOrList }) },
   "/v1/rerank": { schema: common.extend({ query: z.string(), documents: texts }) },
 };
-
-export function parseJson(raw: Buffer | undefined): unknown {
-  try {
-    return JSON.parse(new TextDecoder().decode(raw));
-  } catch (error) {
-    throw new BerthError("invalid_request", `The body is not valid JSON: ${messageOf(error)}.`);
-  }
-}
 
 export function parseRequest(path: InferencePath, raw: Buffer | undefined): Request {
   const { schema, limits } = ROUTES[path];

@@ -2,9 +2,9 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import type { ModelPlacement } from "../../api/model-placement.ts";
 import { namespaceOf } from "../../api/resource.ts";
 import { INFERENCE_PATHS, type InferencePath } from "../../rpc/inference.ts";
+import { abortOnAbandon } from "../../runtime/http.ts";
 import type { Metrics } from "../../runtime/metrics.ts";
 import { toRefusal } from "../errors.ts";
-import { whenAbandoned } from "../http.ts";
 import { readWhole, throwIfRefused, wholeEvents } from "../services/answers.ts";
 import type { Services } from "../services/services.ts";
 import { EventStream } from "./event-stream.ts";
@@ -34,7 +34,7 @@ export function addInferenceRoutes(app: FastifyInstance, { services, metrics, ke
     const startedAt = performance.now();
     // The label is set only for a model that exists, so that callers cannot make series at will.
     const labels = { route: path, model: "" };
-    const signal = whenAbandoned(reply);
+    const { signal } = abortOnAbandon(reply.raw);
     let stream: EventStream | undefined;
     let outcome = "ok";
     try {

@@ -2,7 +2,7 @@ import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/
 import type { FastifyInstance } from "fastify";
 import { BerthError } from "../../api/errors.ts";
 import type { Metrics } from "../../runtime/metrics.ts";
-import { parseJson } from "../inference/request.ts";
+import { parseJson } from "../json.ts";
 import type { Services } from "../services/services.ts";
 import { MODELS_TOOLSET } from "./models-toolset.ts";
 import { mcpServerFactory } from "./server.ts";

@@ -4,7 +4,10 @@ import { keyOf } from "../../api/resource.ts";
 import type { ToolContext } from "./tool.ts";
 
 export const taskResultSchema = z.object({
-  task: z.string().describe("The GpuTask, as namespace/name. While it is not finished, give it to get_task."),
+  task: z
+    .string()
+    .describe("The GpuTask, as namespace/name. While it is not finished, give it to get_task.")
+    .optional(),
   phase: taskPhaseSchema,
   finished: z.boolean(),
   message: z.string(),
@@ -25,7 +28,7 @@ export async function awaitTasks(
   const [lead] = (["Pending", "Running", "Failed", "Succeeded"] as const).flatMap((phase) =>
     tasks.filter((task) => phaseOf(task) === phase),
   );
-  if (!lead) throw new Error("No task was started.");
+  if (!lead) return { phase: "Succeeded", finished: true, message: "There was nothing to do.", homes: [] };
   const messages = new Set(tasks.map(({ status }) => status?.progress ?? "The operator has not picked it up yet."));
   return {
     task: keyOf(lead.metadata),

@@ -1,11 +1,12 @@
-import { Pool } from "undici";
+import { buildConnector, Pool } from "undici";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
-import type { GpuNode } from "../../api/gpu-node.ts";
+import { isRestarting, type GpuNode } from "../../api/gpu-node.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
 import { callUnary, dial } from "../../rpc/channel.ts";
 import { AgentClient, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
-import { nameOf, type Credentials } from "../../rpc/identity.ts";
+import { nameOf } from "../../rpc/identity.ts";
+import type { Keyring } from "../../rpc/keyring.ts";
 
 interface Connection {
   pool: Pool;
@@ -20,7 +21,7 @@ export class Agents {
 
   constructor(
     private readonly nodes: WatchCache<GpuNode>,
-    private readonly credentials: Credentials,
+    private readonly keyring: Keyring,
   ) {
     nodes.onChange((name, current, previous) => {
       if (current && findCondition(current, "Ready")?.reason === "AgentUnreachable") void this.dropIfSilent(name);
@@ -35,6 +36,11 @@ export class Agents {
 
   pool(node: string): Pool {
     return this.connect(node).pool;
+  }
+
+  isRestarting(name: string): boolean {
+    const node = this.nodes.get(name);
+    return node !== undefined && isRestarting(node);
   }
 
   async status(node: string): Promise<LiveStatus> {
@@ -65,11 +71,12 @@ export class Agents {
     const connection = {
       // The agent holds the deadlines: a request may rightly wait minutes for its first byte.
       pool: new Pool(`https://${endpoints.inference}`, {
-        connect: { ...this.credentials, servername: nameOf(peer), timeout: 5000 },
+        connect: (target, done) =>
+          buildConnector({ ...this.keyring.current, servername: nameOf(peer), timeout: 5000 })(target, done),
         headersTimeout: 0,
         bodyTimeout: 0,
       }),
-      client: dial(AgentClient, endpoints.control, peer, this.credentials),
+      client: dial(AgentClient, endpoints.control, peer, this.keyring),
     };
     this.connections.set(node, connection);
     return connection;

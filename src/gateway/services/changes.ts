@@ -10,7 +10,8 @@ import type { Resources } from "../../kube/resources.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
 import type { Directory } from "./directory.ts";
-import { OWN_WRITE_MS, requestedBy, toRef, type TaskService } from "./tasks.ts";
+import { deleteFor, requestedBy } from "./records.ts";
+import { OWN_WRITE_MS, toRef, type TaskService } from "./tasks.ts";
 
 type Edit = Partial<Pick<PlacementSpec, "source" | "contextLength" | "kvCache">>;
 
@@ -67,7 +68,7 @@ export class ChangeService {
     });
   }
 
-  /** Without a model: a task in each namespace that has models and in which the caller may create one. */
+  /** Without a model: tasks for the models that the caller sees, in the namespaces where it may create one. */
   async unload(
     caller: Caller,
     model: string | undefined,
@@ -83,21 +84,32 @@ export class ChangeService {
         }),
       ];
     }
-    const namespaces = [...new Set((await this.directory.list(caller)).map(namespaceOf))];
+    const visible = await this.directory.list(caller);
+    const namespaces = [...new Set(visible.map(namespaceOf))];
     const verdicts = await Promise.all(
       namespaces.map((namespace) => this.rights.allows(caller, "create", GPU_TASKS, { namespace })),
     );
     const permitted = namespaces.filter((_namespace, index) => verdicts[index]);
-    const chosen = permitted.length > 0 ? permitted : [caller.namespace];
-    return Promise.all(
-      chosen.map((namespace) => this.tasks.start(caller, namespace, { action: "Unload", ...options })),
+    if (permitted.length === 0) await this.rights.require(caller, "create", GPU_TASKS, { namespace: caller.namespace });
+    const start = (namespace: string, name?: string): Promise<GpuTask> =>
+      this.tasks.start(caller, namespace, { action: "Unload", model: name, ...options });
+    if (options.node === undefined)
+      return Promise.all((permitted.length > 0 ? permitted : [caller.namespace]).map((namespace) => start(namespace)));
+
+    // One task for the node would reach every namespace, which the gateway itself has no right to do.
+    const onNode = visible.filter(
+      (placement) =>
+        permitted.includes(namespaceOf(placement)) &&
+        placement.spec.residency !== "Pinned" &&
+        homesOf(placement).some(({ head }) => head === options.node),
     );
+    return Promise.all(onNode.map((placement) => start(namespaceOf(placement), placement.metadata.name)));
   }
 
   async remove(caller: Caller, model: string): Promise<string> {
     const { metadata } = await this.directory.find(caller, model);
     await this.rights.require(caller, "delete", MODEL_PLACEMENTS, metadata);
-    await this.kube.delete(MODEL_PLACEMENTS, metadata);
+    await deleteFor(caller, this.kube, MODEL_PLACEMENTS, { metadata });
     const { placements } = this.resources;
     await placements.changes.until(() => placements.get(keyOf(metadata))?.metadata.uid !== metadata.uid, OWN_WRITE_MS);
     return keyOf(metadata);

@@ -3,12 +3,9 @@ import { MODEL_PLACEMENTS, type ModelPlacement } from "../../api/model-placement
 import { indexNames, resolveName, type NameIndex } from "../../api/names.ts";
 import { keyOf } from "../../api/resource.ts";
 import { formatList } from "../../api/units.ts";
-import type { WatchCache } from "../../kube/watch-cache.ts";
+import { CACHE_LAG_MS, type WatchCache } from "../../kube/watch-cache.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights, Verb } from "../auth/rights.ts";
-
-/** A placement that was applied an instant ago may still be on its way to the cache. */
-const CACHE_LAG_MS = 100;
 
 /** Finds models by the names that callers use. */
 export class Directory {

@@ -49,7 +49,9 @@ const SETTLE_MS = 10_000;
 /** How long after an edit its requests wait for the operator, which may be away. */
 const EDIT_WAIT_MS = 2000;
 const RETRY_MS = 250;
-const PASSING: readonly ErrorCode[] = ["model_not_ready", "model_moved", "node_unreachable"];
+/** How long it waits for an agent that has said that it is stopping, as in an upgrade. */
+const RESTART_MS = 300_000;
+const PASSING: readonly ErrorCode[] = ["model_not_ready", "model_moved", "node_stopping", "node_unreachable"];
 
 const ROUTE_OF: Record<ModelKind, string> = {
   Chat: "a chat model. Use /v1/chat/completions",
@@ -75,7 +77,8 @@ export class InferenceService {
   }
 
   async ask(caller: Caller, question: Question): Promise<Answer> {
-    const giveUpAt = performance.now() + SETTLE_MS;
+    let giveUpAt = performance.now() + SETTLE_MS;
+    let restartEndsAt: number | undefined;
     for (;;) {
       const placement = await this.directory.find(caller, question.model);
       const key = keyOf(placement.metadata);
@@ -85,6 +88,8 @@ export class InferenceService {
         return await this.askAnyHome(placement, question);
       } catch (error) {
         const mayPass = error instanceof BerthError && PASSING.includes(error.code);
+        if (mayPass && error.code === "node_stopping")
+          giveUpAt = Math.min(performance.now() + SETTLE_MS, (restartEndsAt ??= performance.now() + RESTART_MS));
         // A request that had queued for long gets another try when its model moves.
         const hasTime =
           performance.now() < giveUpAt ||
@@ -133,6 +138,8 @@ export class InferenceService {
     const done = this.countInFlight(`${keyOf(metadata)} ${homeKey(home)}`);
     const response = await pool.request({ method: "POST", path, headers, body, signal }).catch((error: unknown) => {
       done();
+      if (this.agents.isRestarting(home.head))
+        throw new BerthError("node_stopping", `The agent of ${home.head} is restarting.`);
       throw new BerthError("node_unreachable", `The agent of ${home.head} does not answer (${messageOf(error)}).`);
     });
     // A failure is also thrown to whoever reads the body.

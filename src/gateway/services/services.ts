@@ -1,6 +1,6 @@
 import type { KubeClient } from "../../kube/client.ts";
 import type { Resources } from "../../kube/resources.ts";
-import type { Credentials } from "../../rpc/identity.ts";
+import type { Keyring } from "../../rpc/keyring.ts";
 import { Rights } from "../auth/rights.ts";
 import { Agents } from "./agents.ts";
 import { ChangeService } from "./changes.ts";
@@ -21,11 +21,11 @@ export interface Services {
 export function createServices(
   kube: KubeClient,
   resources: Resources,
-  credentials: Credentials,
+  keyring: Keyring,
   sharedNamespaces: readonly string[],
 ): Services {
   const rights = new Rights(kube);
-  const agents = new Agents(resources.nodes, credentials);
+  const agents = new Agents(resources.nodes, keyring);
   const directory = new Directory(resources.placements, rights, sharedNamespaces);
   const tasks = new TaskService(kube, resources.tasks, rights);
   return {

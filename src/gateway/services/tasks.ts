@@ -5,6 +5,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
+import { deleteFor, requestedBy } from "./records.ts";
 
 export interface Patience {
   /** Aborts when the caller has waited long enough, or has gone. The work goes on. */
@@ -14,8 +15,6 @@ export interface Patience {
 
 /** A caller that has made a change sees it in its next call, unless the watch is slower than this. */
 export const OWN_WRITE_MS = 2000;
-
-export const requestedBy = ({ user }: Caller): Record<string, string> => ({ [REQUESTED_BY]: user.username });
 
 const sameWork = (a: TaskSpec, b: TaskSpec): boolean =>
   a.action === b.action &&
@@ -79,7 +78,7 @@ export class TaskService {
     await this.rights.require(caller, "delete", GPU_TASKS, ref);
     const task = await this.kube.get(GPU_TASKS, ref);
     // A finished task is the record of what was done, and stays.
-    const cancelled = task !== undefined && !isFinished(task) && (await this.kube.delete(GPU_TASKS, ref));
+    const cancelled = task !== undefined && !isFinished(task) && (await deleteFor(caller, this.kube, GPU_TASKS, task));
     if (cancelled) await this.tasks.changes.until(() => !this.tasks.get(keyOf(ref)), OWN_WRITE_MS);
     return { task: keyOf(ref), cancelled };
   }

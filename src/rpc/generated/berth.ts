@@ -29,6 +29,24 @@ export const protobufFileName = "berth.proto";
 export interface Empty {
 }
 
+export interface Application {
+  /** A pod's service account token, or the one that a guest made for itself. */
+  token: string;
+  /** A guest's one-time secret, which makes the operator remember its token. */
+  invitation?:
+    | string
+    | undefined;
+  /** A P-256 SubjectPublicKeyInfo in DER. */
+  publicKey: Uint8Array;
+}
+
+/** One of the two is empty. */
+export interface Verdict {
+  /** PEM. */
+  certificate: string;
+  refusal: string;
+}
+
 export interface Endpoints {
   control: string;
   inference: string;
@@ -78,6 +96,18 @@ export interface Report {
   models: ModelReport[];
   /** Hardware that was found and cannot be used. */
   warnings: string[];
+  /** Why it has no device. */
+  fault:
+    | Problem
+    | undefined;
+  /** It is finishing its answers, and will then exit. */
+  stopping: boolean;
+  /** The model files that should get a placement. Absent until its folders have been read. */
+  offer: Offer | undefined;
+}
+
+export interface Offer {
+  paths: string[];
 }
 
 export interface Device {
@@ -392,6 +422,131 @@ export const Empty: MessageFns<Empty> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseApplication(): Application {
+  return { token: "", invitation: undefined, publicKey: new Uint8Array(0) };
+}
+
+export const Application: MessageFns<Application> = {
+  encode(message: Application, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.token !== "") {
+      writer.uint32(10).string(message.token);
+    }
+    if (message.invitation !== undefined) {
+      writer.uint32(18).string(message.invitation);
+    }
+    if (message.publicKey.length !== 0) {
+      writer.uint32(26).bytes(message.publicKey);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Application {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseApplication();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.token = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.invitation = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.publicKey = reader.bytes();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseVerdict(): Verdict {
+  return { certificate: "", refusal: "" };
+}
+
+export const Verdict: MessageFns<Verdict> = {
+  encode(message: Verdict, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.certificate !== "") {
+      writer.uint32(10).string(message.certificate);
+    }
+    if (message.refusal !== "") {
+      writer.uint32(18).string(message.refusal);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Verdict {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseVerdict();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.certificate = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.refusal = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -810,7 +965,7 @@ export const Shard: MessageFns<Shard> = {
 };
 
 function createBaseReport(): Report {
-  return { devices: [], engines: [], models: [], warnings: [] };
+  return { devices: [], engines: [], models: [], warnings: [], fault: undefined, stopping: false, offer: undefined };
 }
 
 export const Report: MessageFns<Report> = {
@@ -826,6 +981,15 @@ export const Report: MessageFns<Report> = {
     }
     for (const v of message.warnings) {
       writer.uint32(34).string(v!);
+    }
+    if (message.fault !== undefined) {
+      Problem.encode(message.fault, writer.uint32(42).fork()).join();
+    }
+    if (message.stopping !== false) {
+      writer.uint32(48).bool(message.stopping);
+    }
+    if (message.offer !== undefined) {
+      Offer.encode(message.offer, writer.uint32(58).fork()).join();
     }
     return writer;
   },
@@ -873,6 +1037,76 @@ export const Report: MessageFns<Report> = {
             }
 
             message.warnings.push(reader.string());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.fault = Problem.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.stopping = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.offer = Offer.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseOffer(): Offer {
+  return { paths: [] };
+}
+
+export const Offer: MessageFns<Offer> = {
+  encode(message: Offer, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.paths) {
+      writer.uint32(10).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Offer {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseOffer();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.paths.push(reader.string());
             continue;
           }
         }
@@ -2231,6 +2465,16 @@ export const AgentService = {
     responseSerialize: (value: TaskUpdate): Buffer => Buffer.from(TaskUpdate.encode(value).finish()),
     responseDeserialize: (value: Buffer): TaskUpdate => TaskUpdate.decode(value),
   },
+  /** Operator only. An agent outside the cluster applies for its certificates over this call. */
+  sponsor: {
+    path: "/gpuberth.v1.Agent/Sponsor" as const,
+    requestStream: true as const,
+    responseStream: true as const,
+    requestSerialize: (value: Verdict): Buffer => Buffer.from(Verdict.encode(value).finish()),
+    requestDeserialize: (value: Buffer): Verdict => Verdict.decode(value),
+    responseSerialize: (value: Application): Buffer => Buffer.from(Application.encode(value).finish()),
+    responseDeserialize: (value: Buffer): Application => Application.decode(value),
+  },
   /** Gateway only. Changes nothing. */
   getStatus: {
     path: "/gpuberth.v1.Agent/GetStatus" as const,
@@ -2258,6 +2502,8 @@ export interface AgentServer extends UntypedServiceImplementation {
   sync: handleBidiStreamingCall<DesiredState, Report>;
   /** Operator only. Cancelling the call cancels the work. */
   runTask: handleServerStreamingCall<TaskRequest, TaskUpdate>;
+  /** Operator only. An agent outside the cluster applies for its certificates over this call. */
+  sponsor: handleBidiStreamingCall<Verdict, Application>;
   /** Gateway only. Changes nothing. */
   getStatus: handleUnaryCall<Empty, LiveStatus>;
   /** Gateway only. The models in the node's model folders. */
@@ -2272,6 +2518,10 @@ export interface AgentClient extends Client {
   /** Operator only. Cancelling the call cancels the work. */
   runTask(request: TaskRequest, options?: Partial<CallOptions>): ClientReadableStream<TaskUpdate>;
   runTask(request: TaskRequest, metadata?: Metadata, options?: Partial<CallOptions>): ClientReadableStream<TaskUpdate>;
+  /** Operator only. An agent outside the cluster applies for its certificates over this call. */
+  sponsor(): ClientDuplexStream<Verdict, Application>;
+  sponsor(options: Partial<CallOptions>): ClientDuplexStream<Verdict, Application>;
+  sponsor(metadata: Metadata, options?: Partial<CallOptions>): ClientDuplexStream<Verdict, Application>;
   /** Gateway only. Changes nothing. */
   getStatus(request: Empty, callback: (error: ServiceError | null, response: LiveStatus) => void): ClientUnaryCall;
   getStatus(
@@ -2345,6 +2595,45 @@ export interface OperatorClient extends Client {
 export const OperatorClient = makeGenericClientConstructor(OperatorService, "gpuberth.v1.Operator") as unknown as {
   new (address: string, credentials: ChannelCredentials, options?: Partial<ClientOptions>): OperatorClient;
   service: typeof OperatorService;
+  serviceName: string;
+};
+
+/** Served by the operator on a port of its own, to callers that have no certificate. */
+export type AuthorityService = typeof AuthorityService;
+export const AuthorityService = {
+  enrol: {
+    path: "/gpuberth.v1.Authority/Enrol" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: Application): Buffer => Buffer.from(Application.encode(value).finish()),
+    requestDeserialize: (value: Buffer): Application => Application.decode(value),
+    responseSerialize: (value: Verdict): Buffer => Buffer.from(Verdict.encode(value).finish()),
+    responseDeserialize: (value: Buffer): Verdict => Verdict.decode(value),
+  },
+} as const;
+
+export interface AuthorityServer extends UntypedServiceImplementation {
+  enrol: handleUnaryCall<Application, Verdict>;
+}
+
+export interface AuthorityClient extends Client {
+  enrol(request: Application, callback: (error: ServiceError | null, response: Verdict) => void): ClientUnaryCall;
+  enrol(
+    request: Application,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: Verdict) => void,
+  ): ClientUnaryCall;
+  enrol(
+    request: Application,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: Verdict) => void,
+  ): ClientUnaryCall;
+}
+
+export const AuthorityClient = makeGenericClientConstructor(AuthorityService, "gpuberth.v1.Authority") as unknown as {
+  new (address: string, credentials: ChannelCredentials, options?: Partial<ClientOptions>): AuthorityClient;
+  service: typeof AuthorityService;
   serviceName: string;
 };
 
