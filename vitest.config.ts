@@ -1,14 +1,14 @@
 import { defineConfig } from "vitest/config";
 
 // These start real clusters and engines, so their files take turns.
-const withRealParts = (name: string) => ({
+const withRealParts = (name: string, slowness = 1) => ({
   test: {
     name,
     include: [`test/${name}/**/*.test.ts`],
     fileParallelism: false,
-    testTimeout: 90_000,
+    testTimeout: 90_000 * slowness,
     hookTimeout: 600_000,
-    expect: { poll: { timeout: 15_000, interval: 50 } },
+    expect: { poll: { timeout: 15_000 * slowness, interval: 50 * slowness } },
   },
 });
 
@@ -19,6 +19,7 @@ export default defineConfig({
       withRealParts("e2e"),
       withRealParts("slow"),
       withRealParts("gpu"),
+      withRealParts("cluster", 6),
     ],
   },
 });

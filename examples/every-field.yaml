@@ -19,3 +19,4 @@ spec:
   priority: 10
   replicas: 2
   nodeSelector: { tier: large }
+  args: ["--temp", "0.6", "--reasoning-budget=0"]

@@ -1,5 +1,5 @@
 # An application that may ask the models of its own namespace, and do nothing else.
-# Its API key comes from: kubectl create token app --namespace team --duration 720h
+# Its API key comes from: kubectl create token app --namespace team --audience berth --duration 720h
 apiVersion: v1
 kind: Namespace
 metadata: { name: team }

@@ -69,6 +69,17 @@ describe("kubectl", () => {
     [placement("bad", { source: "hf://a/b", kvCache: "q5" }), /supported values: "f16", "q8_0", "q4_0"/],
     [placement("bad", { source: "hf://a/b", contextLenght: 1 }), /unknown field "spec.contextLenght"/],
     [placement("bad", { source: "file:///m.gguf\r" }), /must be hf:/],
+    ...[
+      ["--tools", "all"],
+      ["--log-file=x"],
+      ["--chat-template-file", "x"],
+      ["-m"],
+      ["--temp", "/etc/passwd"],
+      ["--temp 1 --rpc"],
+    ].map((args) => [
+      placement("bad", { source: "hf://a/b", args }),
+      /spec.args\[\d\].* must be a number, a plain word, or one of --seed/,
+    ]),
     [task("bad", { action: "Load" }), /Load and Switch need a model/],
     [
       { apiVersion: "gpuberth.dev/v1alpha1", kind: "GpuNode", metadata: { name: "bad" }, spec: { reserve: "1GB" } },
@@ -344,7 +355,15 @@ describe("MCP", () => {
   });
 });
 
-test("all three programs export metrics and log JSON, with no token or prompt in either", async () => {
+test("all three programs export metrics and log JSON, with no token or prompt there or in any status", async () => {
+  const secrets = new RegExp(`${berth.token}|a-private-thought`);
+  await berth.fetch("/v1/chat/completions", { body: '{"model": "two", "messages": a-private-thought' });
+  await mcp.call("chat_completion", {
+    model: "two",
+    max_tokens: 1,
+    messages: [{ role: "user", content: "a-private-thought" }],
+  });
+  await expect(berth.openaiAs("a-private-thought").models.list()).rejects.toThrow(/401/);
   await berth.ask("two", { messages: [{ role: "user", content: "a-private-thought" }] });
   expect(
     await berth.metric("gateway", "berth_requests_total", { model: "default/two", outcome: "ok" }),
@@ -354,6 +373,11 @@ test("all three programs export metrics and log JSON, with no token or prompt in
   for (const part of ["gateway", "operator", "node-1"]) {
     const log = berth.log(part);
     for (const line of log.trim().split("\n")) expect(JSON.parse(line)).toHaveProperty("level");
-    expect(log + berth.output).not.toMatch(new RegExp(`${berth.token}|a-private-thought`));
+    const metrics = await (await fetch(berth.part(part).metricsUrl, { headers: { "x-api-key": berth.token } })).text();
+    expect(metrics).toContain("berth_");
+    expect(log + metrics).not.toMatch(secrets);
   }
+  expect(
+    berth.output + (await berth.kubectl(["get", "berth,events", "--all-namespaces", "--output=json"])),
+  ).not.toMatch(secrets);
 });

@@ -163,7 +163,7 @@ test("a gated repository takes its token from a Secret, which goes to the hub al
     /GatedRepo.*spec.tokenSecretRef/,
   );
   await berth.edit("gated", { tokenSecretRef: { name: "hub" } });
-  await expect.poll(() => message("gated")).toContain("The Secret default/hub cannot be read");
+  await expect.poll(() => message("gated")).toContain("The Secret default/hub does not exist");
   await berth.apply({
     apiVersion: "v1",
     kind: "Secret",
@@ -181,6 +181,23 @@ test("a gated repository takes its token from a Secret, which goes to the hub al
   await berth.kubectl(["create", "namespace", "stranger"]);
   const copy = await berth.place("gated", { source: "hf://org/gated" }, "stranger");
   expect(findCondition(copy, "Ready").reason).toBe("SourceForbidden");
+});
+
+test("a placement reaches no Secret of another namespace, and none that opens the cluster", async () => {
+  const place = async (name, tokenSecretRef, namespace) =>
+    findCondition(await berth.place(name, { source: "hf://org/gated", tokenSecretRef }, namespace), "Ready").message;
+  const sent = host.requests.length;
+  expect(await place("same-name", { name: "hub" }, "stranger")).toContain("stranger/hub does not exist");
+  await expect(place("path", { name: "../../default/secrets/hub" }, "stranger")).rejects.toThrow(
+    /must be a Kubernetes name/,
+  );
+  expect(await place("field", { name: "hub", namespace: "default" }, "stranger")).toContain(
+    "stranger/hub does not exist",
+  );
+  expect(await place("key", { name: "berth-authority", key: "tls.key" }, "berth-system")).toContain(
+    "is not sent to any host",
+  );
+  expect(host.requests.slice(sent).filter(({ authorization }) => authorization)).toEqual([]);
 });
 
 test("a model in several parts is fetched whole, and a missing quantisation lists those there are", async () => {

@@ -12,6 +12,7 @@ const flag = (name) => process.argv[process.argv.indexOf(name) + 1];
 
 function describeBuild() {
   console.log("version: 0 (stand-in)\n--fit [on|off]\nAvailable devices:");
+  if (process.env.GGML_STAND_IN_METAL) console.log("  MTL0: Apple M2 (10922 MiB, 10922 MiB free)");
   const cards = driverDir ? readFileSync(`${driverDir}/gpus`, "utf8").trim().split("\n") : [];
   for (const [index, card] of cards.entries())
     console.log(`  CUDA${index}: ${card.split(" ").slice(2).join(" ")} (1024 MiB, 1024 MiB free)`);

@@ -6,11 +6,11 @@ import { createAuthority, issueCertificate } from "../../src/rpc/certificates.ts
 const COMMIT = "c".repeat(40);
 
 /**
- * Two HTTPS servers on loopback: a hub that answers as Hugging Face does, and the file host that it redirects to.
+ * Two HTTPS servers: a hub that answers as Hugging Face does, and the file host that it redirects to.
  * A file's `fault(request, response)` returns true if it has answered.
  */
-export async function startModelHost() {
-  const credentials = await issueCertificate(await createAuthority("model host"), "127.0.0.1", 2);
+export async function startModelHost(address = "127.0.0.1") {
+  const credentials = await issueCertificate(await createAuthority("model host"), address, 2);
   const files = new Map();
   const requests = [];
   const listen = async (host, handle) => {
@@ -18,8 +18,8 @@ export async function startModelHost() {
       requests.push({ ...request.headers, host, path: request.url });
       handle(request, response, decodeURIComponent(request.url.split("?")[0]));
     });
-    await once(server.listen(0, "127.0.0.1"), "listening");
-    return { server, url: `https://127.0.0.1:${server.address().port}` };
+    await once(server.listen(0, address), "listening");
+    return { server, url: `https://${address}:${server.address().port}` };
   };
 
   const store = await listen("store", (request, response, path) => {

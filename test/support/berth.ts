@@ -32,6 +32,8 @@ export class Berth {
   stateDir = join(this.dir, "state");
   modelsDir = join(this.dir, "models");
   output = "";
+  spawned = [];
+  spawnEnv = {};
 
   constructor() {
     mkdirSync(this.modelsDir);
@@ -63,13 +65,19 @@ export class Berth {
     await until("berth up", () => existsSync(connectionFile) || this.process.exitCode !== null, 600_000);
     if (this.process.exitCode !== null)
       throw new Error(`berth up failed:\n${await this.exited.then(() => this.output)}`);
-    Object.assign(this, JSON.parse(readFileSync(connectionFile, "utf8")));
+    return this.connect(JSON.parse(readFileSync(connectionFile, "utf8")));
+  }
+
+  /** Points the clients at `{ url, token, kubeconfig }`. */
+  connect(connection) {
+    Object.assign(this, connection);
     this.kube = new KubeClient(this.kubeconfig);
     this.openai = this.openaiAs(this.token);
     return this;
   }
 
   async stop() {
+    await Promise.all(this.spawned.map((program) => program.stop()));
     this.process?.kill("SIGTERM");
     await this.exited;
   }
@@ -84,10 +92,10 @@ export class Berth {
     return new OpenAI({ baseURL: `${this.url}/v1`, apiKey, maxRetries: 0 });
   }
 
-  async mcp(token = this.token) {
+  async mcp(token = this.token, url = `${this.url}/mcp`, headers = {}) {
     const client = new Client({ name: "test", version: "1" });
-    const requestInit = { headers: { authorization: `Bearer ${token}` } };
-    await client.connect(new StreamableHTTPClientTransport(new URL(`${this.url}/mcp`), { requestInit }));
+    const requestInit = { headers: { authorization: `Bearer ${token}`, ...headers } };
+    await client.connect(new StreamableHTTPClientTransport(new URL(url), { requestInit }));
     // Once it has listed the tools, the client checks each result against its output schema.
     await client.listTools();
     const call = async (name, args = {}, options = undefined) => {
@@ -117,6 +125,27 @@ export class Berth {
     ]);
     run.child.stdin.on("error", () => undefined).end(input);
     return (await run).stdout;
+  }
+
+  /** Runs a `berth` command against this cluster, and resolves with what it printed. */
+  async cli(...args) {
+    const env = { ...process.env, KUBECONFIG: this.kubeconfig };
+    return (await promisify(execFile)(process.execPath, [inRepo("dist/berth.js"), ...args], { env })).stdout.trim();
+  }
+
+  /** Starts one of Berth's programs beside the others. It is ended with them, if not before. */
+  spawn(...args) {
+    const child = spawn(process.execPath, [inRepo("dist/berth.js"), ...args], {
+      env: { ...process.env, ...this.spawnEnv },
+    });
+    const program = {
+      output: "",
+      exited: once(child, "close").then(([code]) => code),
+      stop: () => (child.kill("SIGTERM"), program.exited),
+    };
+    for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (program.output += text));
+    this.spawned.push(program);
+    return program;
   }
 
   apply(...objects) {

@@ -10,6 +10,16 @@ export const inRepo = (path) => fileURLToPath(new URL(`../../${path}`, import.me
 
 export const kubectlProgram = () => provide(PACKAGES.kubectl, forever);
 
+const TOOLS = {
+  helm: "kubernetes-helm=4",
+  kind: "kubernetes-kind=0.31",
+  coredns: "coredns=1",
+  actionlint: "actionlint=1",
+  shellcheck: "shellcheck=0.11",
+};
+
+export const tool = (program) => provide({ program, spec: TOOLS[program] }, forever);
+
 /** The folder of the llama-server that `berth up` would choose. */
 export const defaultLlama = async () => dirname(await provide(PACKAGES.llamaServer, forever));
 

@@ -3,6 +3,8 @@ import { join } from "node:path";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { LlamaBuild } from "../../src/agent/engines/llama-build.ts";
+import { ALLOWED_FLAGS } from "../../src/api/engine-args.ts";
 import { Berth, HELLO, placement } from "./berth.ts";
 import { startEngine, until } from "./processes.ts";
 
@@ -68,6 +70,11 @@ export function servingSuite(findLlama) {
   test("the engine is given the lean flags that its build has", async () => {
     await berth.ask("alpha");
     expect(berth.engines()[0].command).toContain("--fit off --no-warmup --cache-ram 0 --no-webui");
+  });
+
+  test("the engine knows every flag that a placement may pass", async () => {
+    const { flags } = await LlamaBuild.inspect(join(llama, "llama-server"), berth.dir);
+    expect(ALLOWED_FLAGS.filter((flag) => !flags.has(flag))).toEqual([]);
   });
 
   test("a streamed answer has the same text, and its usage", async () => {

@@ -238,6 +238,34 @@ test("once closed, it loads nothing again", async () => {
   expect([await finish(closed), runs.size]).toEqual([undefined, 0]);
 });
 
+test("closing lets an answer finish within the grace, cuts one that does not, and sends the rest away", async () => {
+  const { arbiter, ask, runs } = simulate({ gpu: 10 }, sized(4, 4, 4), { maxWaitMs: 10_000 });
+  const asked = [ask(0, { holdMs: 200 }), ask(1, { holdMs: 900 }), after(20).then(() => ask(2))];
+  await vi.advanceTimersByTimeAsync(50);
+  const outcomes = await finish(Promise.all([arbiter.close(500), ...asked, ask(0)]));
+  expect(outcomes).toEqual([undefined, "served", "answer_cut", "node_stopping", "node_stopping"]);
+  expect(runs.size).toBe(0);
+});
+
+test("no reason or refusal names a model of another namespace", async () => {
+  const models = [
+    { name: "them/pinned", claim: { gpu: 4 }, pinned: true },
+    { name: "them/busy", claim: { gpu: 3 } },
+    { name: "us/busy", claim: { gpu: 3 } },
+    { name: "us/next", claim: { gpu: 6 } },
+    { name: "us/vast", claim: { gpu: 7 } },
+  ];
+  const { arbiter } = simulate({ gpu: 10 }, models, { drainTimeoutMs: 500 });
+  const acquire = (index) => arbiter.acquire(`m${index}`, { tokens: 1, signal: new AbortController().signal });
+  const [theirs] = await finish(Promise.all([acquire(1), acquire(2)]));
+  expect(await finish(acquire(4).catch(String))).toContain("pinned: a model of another namespace.");
+  const next = acquire(3);
+  await vi.advanceTimersByTimeAsync(10);
+  expect(arbiter.whyWaiting("m3")).toMatch(/^(?!.*them\/).*us\/busy/);
+  await finish(next);
+  expect(theirs.cut.reason.message).toContain("make way for a model of another namespace");
+});
+
 const rarely = fc.nat(7).map((n) => n === 0);
 const anyModel = fc
   .record({

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { chooseWarm } from "./prewarmer.ts";
+import { chooseWarm, warmBudget } from "./prewarmer.ts";
 
 const file = (stamp, bytes, more) => ({ stamp, bytes, paths: [], always: false, priority: 0, lastUsedAt: 0, ...more });
 
@@ -13,4 +13,8 @@ test("the budget goes to Always, then priority, then recent use, and a file coun
     file("high", 2),
   ];
   expect(chooseWarm(files, 7).map(({ stamp }) => stamp)).toEqual(["always", "high", "recent"]);
+});
+
+test("the budget is half of the memory by default, and never as much as all of it", () => {
+  expect([warmBudget(undefined, 1000), warmBudget(700, 1000), warmBudget(5000, 1000)]).toEqual([500, 700, 900]);
 });

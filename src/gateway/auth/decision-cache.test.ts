@@ -38,3 +38,12 @@ test("in an outage a known right serves for an hour, and changes and strangers g
   await vi.advanceTimersByTimeAsync(200_000);
   await expect(cache.get("key", away)).rejects.toMatchObject({ status: 503 });
 });
+
+test("a flood of strangers is turned away past the limit, and costs a known caller nothing", async () => {
+  const cache = new DecisionCache(2);
+  await cache.get("key", yes);
+  for (let count = 0; count < 25_000; count++) await cache.get(`stranger-${count}`, no);
+  for (const key of ["slow", "slower"]) void cache.get(key, () => new Promise(() => undefined));
+  await expect(cache.get("third", no)).rejects.toMatchObject({ status: 429 });
+  expect(await cache.get("key", away)).toBe(true);
+});
