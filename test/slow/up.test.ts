@@ -111,6 +111,19 @@ test("SIGTERM ends everything, and the state survives", async () => {
   expect(await berth.ask("second")).toBe(text.second);
 });
 
+test("the binding that version 0.1 gave its operator is removed, and a person's of the same name is kept", async () => {
+  const bind = (name, user) =>
+    berth.kubectl(["create", "clusterrolebinding", name, `--clusterrole=${name}`, `--user=${user}`]);
+  await bind("berth-operator", "berth-operator");
+  await bind("berth-gateway", "someone");
+  await berth.stop();
+  await berth.start(FLAGS);
+  expect(
+    (await berth.kubectl(["get", "clusterrolebindings", "--output=name"])).match(/\/berth-(operator|gateway)$/gm),
+  ).toEqual(["/berth-gateway"]);
+  expect(await berth.ask("second")).toBe(text.second);
+});
+
 test("SIGKILL leaves nothing behind either", async () => {
   const pids = family();
   expect(berth.engines().length).toBeGreaterThan(0);
