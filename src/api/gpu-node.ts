@@ -1,15 +1,10 @@
 import { z } from "zod";
+import { ADDRESS, ADDRESS_HINT, AGENT_PORT } from "./address.ts";
 import { conditionsSchema, findCondition } from "./conditions.ts";
 import { bytes, patterned, quantity } from "./fields.ts";
 import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
 
-export const AGENT_PORT = 8423;
-
-export const addressSchema = patterned(
-  /^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}))?$/,
-  "a host, or host:port with a port below 65000, such as studio.lan, 192.168.1.20:9000 or [fd00::2]",
-  260,
-);
+export const addressSchema = patterned(ADDRESS, ADDRESS_HINT, 260);
 
 export const nodeSpecSchema = z.object({
   cordoned: z.boolean().default(false).describe("Moves models off this node and keeps new ones away."),
@@ -66,13 +61,6 @@ export interface GpuNode {
 }
 
 export const GPU_NODES: Kind<GpuNode> = { apiVersion: API_VERSION, kind: "GpuNode", plural: "gpunodes" };
-
-export const portOf = (address: string): number => Number(/:(\d+)$/.exec(address)?.[1] ?? AGENT_PORT);
-
-export function endpointsAt(address: string): NonNullable<NodeStatus["endpoints"]> {
-  const [host, port] = [address.replace(/:\d+$/, ""), portOf(address)];
-  return { control: `${host}:${port}`, inference: `${host}:${port + 1}` };
-}
 
 export const RESTARTING = "AgentRestarting";
 

@@ -1,8 +1,10 @@
 import { Command, Option } from "commander";
+import { messageOf } from "../api/errors.ts";
+import { API_VERSION } from "../api/resource.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { CALLER_ROLES } from "../kube/rbac.ts";
 import type { KeyRequest } from "./keys.ts";
-import { agentAddress, berthNamespace, kubeconfig, lifetime, lifetimeOption, objectName } from "./options.ts";
+import { agentAddress, berthNamespace, kubeconfig, lifetime, lifetimeOption, shortName } from "./options.ts";
 import { formatTable } from "./table.ts";
 
 // These act through the API server, with the rights of whoever runs them.
@@ -12,8 +14,14 @@ interface WithKubeconfig {
 }
 
 async function connect(options: WithKubeconfig): Promise<KubeClient> {
-  const { KubeClient } = await import("../kube/client.ts");
-  return new KubeClient(options.kubeconfig);
+  const { KubeClient, KubeError } = await import("../kube/client.ts");
+  const kube = new KubeClient(options.kubeconfig);
+  await kube.ping(`/apis/${API_VERSION}`).catch((error: unknown) => {
+    const isAbsent = error instanceof KubeError && error.status === 404;
+    const cause = isAbsent ? "The cluster has no Berth" : `No cluster answers (${messageOf(error)})`;
+    throw new Error(`${cause}. Name the right kubeconfig with --kubeconfig or $KUBECONFIG.`);
+  });
+  return kube;
 }
 
 export function keysCommand(): Command {
@@ -22,18 +30,13 @@ export function keysCommand(): Command {
     keys.command(name).description(description).addOption(kubeconfig());
 
   subcommand("create", "make a key, and print it once")
-    .argument("<name>", "what the key is for, such as open-webui", objectName(63))
+    .argument("<name>", "what the key is for, such as open-webui", shortName)
     .addOption(
       new Option("--role <role>", "what it may do; none leaves that to your own bindings")
         .choices([...Object.keys(CALLER_ROLES), "none"])
         .default("user"),
     )
-    .option(
-      "-n, --namespace <name>",
-      "where it has the role, and looks up model names first",
-      objectName(63),
-      "default",
-    )
+    .option("-n, --namespace <name>", "where it has the role, and looks up model names first", shortName, "default")
     .option("-A, --all-namespaces", "give it the role in every namespace, and on nodes")
     .option("--expires <duration>", "how long it works, such as 12h or 90d (default: for ever)", lifetime)
     .action(async (name: string, options: WithKubeconfig & KeyRequest) => {
@@ -77,7 +80,7 @@ export function keysCommand(): Command {
 export const inviteCommand = (): Command =>
   new Command("invite")
     .description("let a machine outside the cluster join, and print the command to run on it")
-    .argument("<name>", "the name of its GpuNode", objectName(63))
+    .argument("<name>", "the name of its GpuNode", shortName)
     .requiredOption("--address <host[:port]>", "where pods reach it, on that port (8423) and the next", agentAddress)
     .addOption(lifetimeOption("--expires", "how long the invitation stays open", "1h"))
     .addOption(berthNamespace())

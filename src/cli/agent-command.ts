@@ -2,12 +2,11 @@ import { Option, type Command } from "commander";
 import { VENDORS } from "../agent/devices/diagnose.ts";
 import type { DeviceChoice } from "../agent/devices/inventory.ts";
 import type { AgentConfig } from "../agent/run.ts";
-import { AGENT_PORT, portOf } from "../api/gpu-node.ts";
+import { AGENT_PORT, portOf } from "../api/address.ts";
 import { formatAddress } from "../runtime/address.ts";
 import { BERTH, stopSignal } from "./lifetime.ts";
 import { agentTuning, path, port, repeatable, size, stateDir, withOptions, type AgentTuning } from "./options.ts";
 import { enrolledOptions, identityFrom, metricsPort, openLog, program, type EnrolledOptions } from "./programs.ts";
-import { PACKAGES, provide } from "./up/toolbox.ts";
 
 interface AgentOptions extends EnrolledOptions, AgentTuning, DeviceChoice {
   stateDir: string;
@@ -47,7 +46,7 @@ export const agentCommand = (): Command =>
 async function run(options: AgentOptions, command: Command): Promise<void> {
   const signal = stopSignal();
   const whereabouts = await locate(options, (name) => command.getOptionValueSource(name) !== "default");
-  const { llamaServer = await provide(PACKAGES.llamaServer, signal), maxQueued, maxPrimed } = options;
+  const { llamaServer = await standardEngine(signal), maxQueued, maxPrimed } = options;
   const config = {
     ...whereabouts,
     stateDir: options.stateDir,
@@ -72,6 +71,11 @@ async function run(options: AgentOptions, command: Command): Promise<void> {
   };
   const { runAgent } = await import("../agent/run.ts");
   await runAgent(config, await openLog("agent", options), signal);
+}
+
+async function standardEngine(signal: AbortSignal): Promise<string> {
+  const { PACKAGES, provide } = await import("./up/toolbox.ts");
+  return provide(PACKAGES.llamaServer, signal);
 }
 
 async function locate(options: AgentOptions, isGiven: (option: keyof AgentOptions) => boolean): Promise<Whereabouts> {

@@ -1,11 +1,9 @@
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { InvalidArgumentError, Option, type Command } from "commander";
-import type { ZodString } from "zod";
+import { ADDRESS, ADDRESS_HINT } from "../api/address.ts";
 import { messageOf } from "../api/errors.ts";
-import { objectName as nameSchema } from "../api/fields.ts";
-import { addressSchema } from "../api/gpu-node.ts";
-import { parseDuration, parseQuantity } from "../api/units.ts";
+import { DURATION, parseDuration, parseQuantity } from "../api/units.ts";
 
 export const BERTH_NAMESPACE = "berth-system";
 const MAX_DURATION_MS = 24 * 3_600_000;
@@ -41,24 +39,23 @@ const duration = parser((text) => within(parseDuration(text), 1, MAX_DURATION_MS
 /** A duration that may also be in days. */
 export const lifetime = parser((text) => {
   const days = /^(\d+)d$/.exec(text)?.[1];
+  if (!days && !DURATION.test(text)) throw new Error("It must be a duration such as 30m, 12h or 90d.");
   const milliseconds = days ? Number(days) * MAX_DURATION_MS : parseDuration(text);
   return within(milliseconds, 1000, 3650 * MAX_DURATION_MS, "from 1s to 3650d");
 });
 
-const matching = (schema: ZodString): ((text: string) => string) =>
+const matching = (pattern: RegExp, hint: string): ((text: string) => string) =>
   parser((text) => {
-    const issue = schema.safeParse(text).error?.issues[0];
-    if (issue) throw new Error(issue.code === "custom" ? `It ${issue.message}.` : `${issue.message}.`);
+    if (!pattern.test(text)) throw new Error(`It must be ${hint}.`);
     return text;
   });
-export const objectName = (maxLength: number): ((text: string) => string) => matching(nameSchema.max(maxLength));
-export const agentAddress = matching(addressSchema);
+export const shortName = matching(
+  /^[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?$/,
+  "up to 63 lower-case letters, digits, - and .",
+);
+export const agentAddress = matching(ADDRESS, ADDRESS_HINT);
 
-const hostPattern = parser((text) => {
-  if (!/^(\*|(\*\.)?[\w.-]+(:\d+)?)$/.test(text))
-    throw new Error("It must be a host such as models.example.com, *.example.com or *.");
-  return text;
-});
+const hostPattern = matching(/^(\*|(\*\.)?[\w.-]+(:\d+)?)$/, "a host such as models.example.com, *.example.com or *");
 
 export const durationOption = (flag: string, description: string, standard: string): Option =>
   new Option(`${flag} <duration>`, description).argParser(duration).default(parseDuration(standard), standard);

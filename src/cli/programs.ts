@@ -10,7 +10,7 @@ import {
   kubeconfig,
   lifetimeOption,
   logLevel,
-  objectName,
+  shortName,
   path,
   port,
   repeatable,
@@ -100,7 +100,7 @@ export const operatorCommand = (): Command =>
   ])
     .option("--enrolment-port <port>", "the port where pods get their certificates", port, 8426)
     .option("--identity <name>", "its name in the leader lease, unique among operators", `${hostname()}-${process.pid}`)
-    .option("--auto-place-namespace <name>", "where to place the models of agents' --auto-place-dir", objectName(63))
+    .option("--auto-place-namespace <name>", "where to place the models of agents' --auto-place-dir", shortName)
     .action(async (options: OperatorOptions) => {
       const signal = stopSignal();
       const [{ runOperator }, { KubeClient }] = await Promise.all([
@@ -127,7 +127,7 @@ export const gatewayCommand = (version: string): Command =>
     repeatable(
       "--shared-namespace <name>",
       "where bare model names are found, in place of default and its own",
-      objectName(63),
+      shortName,
     ),
     ...enrolledOptions(),
     ...gatewayTuning(),

@@ -146,13 +146,10 @@ export class KubeClient {
     return this.send(`${pathOf(kind, selection)}?${search}`, { signal, accept });
   }
 
-  async isReady(): Promise<boolean> {
-    return this.send("/readyz", {})
-      .then(text)
-      .then(
-        () => true,
-        () => false,
-      );
+  /** Fails unless the API server serves the path. */
+  async ping(path: string): Promise<true> {
+    await text(await this.send(path, {}));
+    return true;
   }
 
   private async call<T>(path: string, call: Call): Promise<T> {

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
-import { endpointsAt, GPU_NODES, isRestarting, type GpuNode } from "../api/gpu-node.ts";
+import { endpointsAt } from "../api/address.ts";
+import { GPU_NODES, isRestarting, type GpuNode } from "../api/gpu-node.ts";
 import { homesOf, type ModelPlacement } from "../api/model-placement.ts";
 import { GROUP, namespaceOf } from "../api/resource.ts";
 import { parseQuantity } from "../api/units.ts";

@@ -78,7 +78,7 @@ async function start(
   const parts = await prepareBerth(options, state, programs.llamaServer);
   const kubeconfig = kubeconfigPath(stateDir, "admin");
   const kube = new KubeClient(kubeconfig);
-  await supervisor.waitFor("kube-apiserver", () => kube.isReady());
+  await supervisor.waitFor("kube-apiserver", () => kube.ping("/readyz"));
   await installResources(kube, state.authority);
   await supervisor.waitFor("Berth's resource definitions", () =>
     Promise.all([kube.list(MODEL_PLACEMENTS), kube.list(GPU_NODES)]).then(() => true),
