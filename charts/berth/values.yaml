@@ -96,6 +96,7 @@ agent:
   # Gives the container the node's devices. It still runs as runAsUser.
   privileged: false
   runtimeClassName: ""
+  # With hostPID, choose one that nothing else on the node runs as.
   runAsUser: 48420
   # Groups that may read the model folders or open /dev/dri.
   supplementalGroups: []

@@ -45,7 +45,11 @@ export const validatingPolicies = (gatewayUser: string): Manifest[] => [
     matchConditions: [notBy(gatewayUser)],
     validations: [
       {
-        expression: `${requesterOf("object")} in ['', request.userInfo.username, oldObject == null ? '' : ${requesterOf("oldObject")}]`,
+        expression: [
+          `${requesterOf("object")} in ['', request.userInfo.username, oldObject == null ? '' : ${requesterOf("oldObject")}]`,
+          // So that a backup can be restored. Such a user could write as anyone in any case.
+          "authorizer.group('').resource('users').check('impersonate').allowed()",
+        ].join(" || "),
         message: `the annotation ${REQUESTED_BY} may name only you; remove it`,
         reason: "Forbidden",
       },

@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { readHostGpus } from "../../src/agent/devices/host-gpus.ts";
 import { findCondition } from "../../src/api/conditions.ts";
 import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { REQUESTED_BY } from "../../src/api/resource.ts";
@@ -61,10 +62,10 @@ beforeAll(async () => {
         { name: "NODE_EXTRA_CA_CERTS", value: "/models/plain/hub.crt" },
       ],
       pools: {
-        large: on("first"),
+        large: { ...on("first"), hostPID: true },
         // Room for one model at a time.
-        small: { ...on("second"), cpuMemory: "160Mi" },
-        upstream: { ...on("third"), engineImage: ENGINE_IMAGE, hostPID: true },
+        small: { ...on("second"), cpuMemory: "160Mi", hostPID: true },
+        upstream: { ...on("third"), engineImage: ENGINE_IMAGE },
       },
     },
   };
@@ -86,7 +87,7 @@ describe("installed", () => {
 
   test("the commands in the notes lead to a first answer", async () => {
     const commands = notes.match(/^ {4}\S.*/gm).join("\n");
-    const { stdout } = await promisify(execFile)("bash", ["-ec", `trap 'kill $(jobs -p)' EXIT\n${commands}`]);
+    const { stdout } = await promisify(execFile)("bash", ["-ec", `trap 'kill $(jobs -p) || true' EXIT\n${commands}`]);
     expect(JSON.parse(/^\{.*/m.exec(stdout)[0])).toMatchObject({ model: "qwen", usage: { completion_tokens: 64 } });
   });
 
@@ -172,7 +173,7 @@ describe("safe by default", () => {
   });
 
   test("an agent is not root, cannot write to its image or its model folders, and has no Kubernetes rights", async () => {
-    expect(await berth.inAgent(second, "id -u; grep CapEff /proc/1/status")).toMatch(/^48420\nCapEff:\s+0+$/);
+    expect(await berth.inAgent(second, "id -u; grep CapEff /proc/self/status")).toMatch(/^48420\nCapEff:\s+0+$/);
     await berth.onNode(second, "chmod 777 /host/test-models/plain");
     for (const path of ["/opt/berth/x", "/models/plain/x"])
       await expect(berth.inAgent(second, `touch ${path}`)).rejects.toThrow(/Read-only file system/);
@@ -189,6 +190,13 @@ describe("safe by default", () => {
         NAMESPACE,
       ]);
     expect(await rights("berth-agent")).toBe(await rights("default"));
+  });
+
+  test("an agent that sees the host's processes cannot read the operator's or the gateway's tokens", async () => {
+    const script = `for pid in $(grep -lzx -e operator -e gateway /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3); do
+      ls /proc/$pid/root/var/run/secrets 2>&1 || true; done`;
+    const seen = (await Promise.all([first, second].map((node) => berth.inAgent(node, script)))).join("\n").trim();
+    for (const line of seen.split("\n")) expect(line).toContain("Permission denied");
   });
 
   test("an engine opens no port, so that only its agent reaches it", async () => {
@@ -269,7 +277,10 @@ describe("upgraded", () => {
     await stream.begun;
     // Held in mid-answer, so that the stream outlasts the rollout on a machine of any speed.
     const signalEngine = (signal) =>
-      berth.inAgent(first, `kill -${signal} $(grep -l 'slow[.]gguf' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)`);
+      berth.inAgent(
+        first,
+        `kill -${signal} $(grep -lz '^/models/plain/slow[.]gguf' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3)`,
+      );
     await signalEngine("STOP");
     // A connection for each: any server may close an idle one just as a client uses it, which clients retry.
     const stop = keepSampling(() => berth.ask("one", {}, { headers: { connection: "close" } }), 500);
@@ -304,7 +315,14 @@ describe("upgraded", () => {
     expect(await berth.ask("tuned")).toBe(text.one);
   });
 
-  test("with the three values files, each node says exactly what it lacks, and serves once it has it", async () => {
+  test("with the three values files, each node says exactly what it lacks, and serves once it has it", async ({
+    skip,
+  }) => {
+    const { cards } = await readHostGpus();
+    skip(
+      cards.some(({ vendorId }) => ["0x10de", "0x1002"].includes(vendorId)),
+      "pods would see this machine's own card",
+    );
     const options = ["nvidia", "amd", "cpu"].flatMap((name) => ["--values", `${CHART}/values-${name}.yaml`]);
     const install = (pools) =>
       berth.install(
@@ -329,6 +347,7 @@ describe("upgraded", () => {
       .toMatchObject({ reason: "NoGpu", message: expect.stringContaining("no AMD card") });
     await expect.poll(() => berth.readiness(first)).toMatchObject({ status: "False", reason: "RuntimeMissing" });
     await expect(helm("test", "berth", "--namespace", NAMESPACE)).rejects.toThrow(/berth-test/);
+    expect(await berth.kubectl(["logs", "berth-test", "--namespace", NAMESPACE])).toContain("NVIDIA Container Toolkit");
     expect(await berth.ask("one")).toBe(text.one);
 
     // No card is at hand: NVIDIA's pool gets a runtime that starts it, and AMD's is shown the software Vulkan device.

@@ -2,7 +2,7 @@
 // otherwise on real kubelets in namespaces of this machine. Arguments go to vitest.
 import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { networkInterfaces, tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { findOnPath, install, PACKAGES } from "../../src/cli/up/toolbox.ts";
 import { ENGINE_IMAGE, IMAGE } from "../support/release.ts";
@@ -49,6 +49,14 @@ async function onKind() {
     run("kind/berth", "create", IMAGE, ENGINE_IMAGE);
     const network = JSON.parse(execFileSync("docker", ["network", "inspect", "kind"], { encoding: "utf8" }));
     const host = network[0].IPAM.Config.find(({ Gateway = "" }) => Gateway.includes(".")).Gateway;
+    if (
+      !Object.values(networkInterfaces())
+        .flat()
+        .some(({ address }) => address === host)
+    )
+      throw new Error(
+        "Pods must reach this machine, as they do under Docker Engine on Linux, and not rootless or Desktop.",
+      );
     Object.assign(env, { BERTH_CLUSTER: "kind", BERTH_URL: "http://127.0.0.1:8420", BERTH_HOST: host });
     run(...VITEST);
   } finally {

@@ -166,7 +166,7 @@ describe("namespaces", () => {
     await expect.poll(() => berth.resident()).toEqual([]);
   });
 
-  test("no one can name another as the requester, and a deletion through the gateway leaves an Event", async () => {
+  test("only the cluster's administrator can name another as the requester, and a deletion through the gateway leaves an Event", async () => {
     const create = (requester) =>
       berth.kubectl(
         ["create", "--as=berth:key:operator", "-f", "-"],
@@ -174,6 +174,8 @@ describe("namespaces", () => {
       );
     await expect(create("berth:key:admin")).rejects.toThrow(/may name only you/);
     await create("berth:key:operator");
+    const restored = task({ action: "Unload" }, { annotations: { [REQUESTED_BY]: "berth:key:operator" } });
+    await berth.kubectl(["create", "-f", "-"], restored);
     expect(await berth.kubectl(["get", "events", "--field-selector=involvedObject.name=spare"])).toContain(
       "berth:key:operator asked",
     );

@@ -95,9 +95,20 @@ describe("the chart", () => {
       NVIDIA_DRIVER_CAPABILITIES: "compute,utility",
     });
     expect(shared.containers[0].resources.limits).toBeUndefined();
-    const objects = await render(...ALL_POOLS, "--set=agent.pools.nvidia.resources.limits.nvidia\\.com/gpu=2");
+    const objects = await render(
+      ...ALL_POOLS,
+      "--set=agent.pools.nvidia.resources.limits.nvidia\\.com/mig-1g\\.10gb=2",
+    );
     for (const pool of ["nvidia", "cpu"])
       expect(envOf(agentOf(objects, pool))).not.toHaveProperty("NVIDIA_VISIBLE_DEVICES");
+  });
+
+  test("a tag of digits and settings that are null render as meant", async () => {
+    const objects = await render("--set-json=image.tag=20260115", "--set=agent.resources=null,agent.env=null");
+    expect(agentOf(objects, "default").containers[0]).toMatchObject({
+      image: "localhost/berth:20260115",
+      resources: null,
+    });
   });
 
   test("the ServiceMonitor finds a metrics port on every program", async () => {
@@ -119,6 +130,8 @@ describe("the chart", () => {
   test.each([
     ["--set=gateway.replica=3", /'replica' not allowed/],
     ["--set=agent.pools.a.hostPid=true", /'hostPid' not allowed/],
+    ["--set=agent.runAsUser=48421", /runAsUser/],
+    ["--set=gateway.keepAlive=0s", /keepAlive/],
     ["--set=agent.cpuMemory=8GB", /cpuMemory/],
     ["--set=agent.modelFolders.a.hostPath=/srv", /missing property 'volume'/],
     ["--set=ingress.enabled=true", /Set ingress.host/],

@@ -75,7 +75,7 @@ test("swaps go on while the operator and the API server are frozen, even after t
 
 test.each(["etcd", "kube-apiserver"])("%s is restarted if it dies, and changes work again", async (part) => {
   await berth.restart(part);
-  await expect.poll(() => berth.kube.isReady(), { timeout: 60_000 }).toBe(true);
+  await expect.poll(() => berth.kube.ping("/readyz"), { timeout: 60_000 }).toBe(true);
   await expect.poll(() => berth.get("second"), { timeout: 30_000 }).toBeDefined();
   await berth.place(`after-${part}`, { source: `file://${berth.modelsDir}/sub/second.gguf` });
   await expect.poll(() => berth.ask(`after-${part}`)).toBe(text.second);

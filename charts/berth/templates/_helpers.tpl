@@ -23,7 +23,9 @@ labels:
 {{- end }}
 
 {{- define "berth.image" -}}
-{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- /* YAML makes a tag of digits a number, which would print with an exponent. */ -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{ printf "%s:%s" .Values.image.repository (ternary $tag (int64 $tag | toString) (kindIs "string" $tag)) | quote }}
 {{- end }}
 
 {{- define "berth.mutatingPolicyVersion" -}}
@@ -49,10 +51,11 @@ v1beta1
 {{- range include "berth.pools" . | fromYaml }}{{ range .modelFolders }}{{ if .autoPlace }}yes{{ end }}{{ end }}{{ end -}}
 {{- end }}
 
-{{/* What every pod's spec has. Takes (list $ SETTINGS). */}}
+{{/* What every pod's spec has. Takes (list $ SETTINGS USER).
+No program shares the agent's user: with hostPID, an engine could read its tokens through /proc. */}}
 {{- define "berth.podSpec" -}}
 {{- $settings := index . 1 -}}
-{{- $user := $settings.runAsUser | default 48420 | int -}}
+{{- $user := index . 2 | int -}}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true

@@ -30,7 +30,7 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
-      {{- include "berth.podSpec" (list $ $pool) | nindent 6 }}
+      {{- include "berth.podSpec" (list $ $pool $user) | nindent 6 }}
       initContainers:
         # The kubelet makes a host path for root.
         - name: own-state
@@ -75,7 +75,7 @@ spec:
             - --log-level={{ $.Values.logLevel }}
             - --shutdown-grace={{ $pool.shutdownGraceSeconds }}s
             - --gpu={{ $pool.gpu }}
-            - {{ print "--llama-server=" (ternary $pool.llamaServer "llama-server" (ne $pool.engineImage "")) | quote }}
+            - {{ print "--llama-server=" (ternary $pool.llamaServer "llama-server" (not (empty $pool.engineImage))) | quote }}
             {{- with $pool.cpuMemory }}
             - --fallback-memory={{ . }}
             {{- end }}

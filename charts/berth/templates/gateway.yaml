@@ -19,7 +19,7 @@ spec:
     spec:
       serviceAccountName: berth-gateway
       terminationGracePeriodSeconds: {{ add $gateway.shutdownGraceSeconds 10 }}
-      {{- include "berth.podSpec" (list $ $gateway) | nindent 6 }}
+      {{- include "berth.podSpec" (list $ $gateway 48422) | nindent 6 }}
       {{- include "berth.spread" "gateway" | nindent 6 }}
       containers:
         - name: gateway

@@ -17,7 +17,7 @@ spec:
       annotations: {{ toJson $operator.podAnnotations }}
     spec:
       serviceAccountName: berth-operator
-      {{- include "berth.podSpec" (list $ $operator) | nindent 6 }}
+      {{- include "berth.podSpec" (list $ $operator 48421) | nindent 6 }}
       {{- include "berth.spread" "operator" | nindent 6 }}
       containers:
         - name: operator

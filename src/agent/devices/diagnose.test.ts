@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { explainNoGpu } from "./diagnose.ts";
 import { readHostGpus } from "./host-gpus.ts";
+import { takeInventory } from "./inventory.ts";
 
 const host = (vendorId, driver, renderNodes = []) => ({ cards: [{ vendorId, driver }], renderNodes });
 const nvidia = (driver) => host("0x10de", driver);
@@ -26,13 +27,23 @@ test.each([
   expect(explainNoGpu(vendor, gpus, nvml)).toEqual({ reason, message: expect.stringMatching(message) });
 });
 
+test("a pool for one vendor does not make do with another's graphics", async () => {
+  const listed = (...names) => ({
+    listDevices: async () =>
+      names.map((description, index) => ({ name: `Vulkan${index}`, description, totalBytes: 1 })),
+  });
+  const [intel, radeon] = ["Intel(R) UHD Graphics 770", "AMD Radeon RX 7900 XTX (RADV NAVI31)"];
+  expect(await takeInventory(listed(intel), { gpu: "amd" })).toMatchObject({ devices: [], fault: {} });
+  expect((await takeInventory(listed(intel, radeon), { gpu: "amd" })).devices).toMatchObject([{ id: "Vulkan1" }]);
+});
+
 test("a card's audio function is not taken for a card", async () => {
   const root = mkdtempSync(join(tmpdir(), "berth-test-"));
   onTestFinished(() => rmSync(root, { recursive: true }));
   for (const [slot, pciClass, driver] of [
     ["01:00.0", "0x030200", "nvidia"],
     ["01:00.1", "0x040300", "snd_hda_intel"],
-    ["02:00.0", "0x030000"],
+    ["02:00.0", "0x120000"],
   ]) {
     const dir = join(root, "sys/bus/pci/devices", `0000:${slot}`);
     mkdirSync(dir, { recursive: true });

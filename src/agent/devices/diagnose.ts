@@ -2,9 +2,9 @@ import type { Problem } from "../../rpc/generated/berth.ts";
 import type { HostGpus } from "./host-gpus.ts";
 
 export const VENDORS = {
-  nvidia: { name: "NVIDIA", id: "0x10de", drivers: ["nvidia"] },
-  amd: { name: "AMD", id: "0x1002", drivers: ["amdgpu"] },
-  intel: { name: "Intel", id: "0x8086", drivers: ["i915", "xe"] },
+  nvidia: { name: "NVIDIA", id: "0x10de", drivers: ["nvidia"], products: /nvidia/i, backends: "CUDA" },
+  amd: { name: "AMD", id: "0x1002", drivers: ["amdgpu"], products: /\bamd\b|radeon/i, backends: "ROCm or Vulkan" },
+  intel: { name: "Intel", id: "0x8086", drivers: ["i915", "xe"], products: /intel/i, backends: "Vulkan or SYCL" },
 };
 
 export type Vendor = keyof typeof VENDORS;
@@ -15,9 +15,13 @@ export type NvmlState = "missing" | { failure: string } | { gpus: number };
 export const hasCardOf = (vendor: Vendor, { cards }: HostGpus): boolean =>
   cards.some(({ vendorId }) => vendorId === VENDORS[vendor].id);
 
+/** Such as the processor's own graphics, on a node whose card has no driver. */
+export const isAnothers = (vendor: Vendor, product: string): boolean =>
+  Object.entries(VENDORS).some(([other, { products }]) => other !== vendor && products.test(product));
+
 /** For an agent that found no GPU: the first link that is missing between the vendor's card and the engine. */
 export function explainNoGpu(vendor: Vendor, host: HostGpus, nvml: NvmlState): Problem {
-  const { name, id, drivers } = VENDORS[vendor];
+  const { name, id, drivers, backends } = VENDORS[vendor];
   const cards = host.cards.filter(({ vendorId }) => vendorId === id);
   // WSL and Jetson have the library and no such PCI device.
   if (cards.length === 0 && (vendor !== "nvidia" || nvml === "missing"))
@@ -32,7 +36,7 @@ export function explainNoGpu(vendor: Vendor, host: HostGpus, nvml: NvmlState): P
   return (
     (vendor === "nvidia" ? explainNvml(nvml) : explainRenderNodes(name, host)) ?? {
       reason: "EngineLacksBackend",
-      message: `The ${name} card works, and this build of llama.cpp does not list it. Use a ${vendor === "nvidia" ? "CUDA" : "Vulkan"} build (the pool's engineImage).`,
+      message: `The ${name} card works, and this build of llama.cpp does not list it. Use a ${backends} build that supports it (the pool's engineImage).`,
     }
   );
 }

@@ -1,7 +1,7 @@
 import type { Problem } from "../../rpc/generated/berth.ts";
 import type { LlamaBuild } from "../engines/llama-build.ts";
 import type { Device } from "./device.ts";
-import { explainNoGpu, hasCardOf, type Vendor } from "./diagnose.ts";
+import { explainNoGpu, hasCardOf, isAnothers, type Vendor } from "./diagnose.ts";
 import { discoverGpus } from "./discover.ts";
 import { readHostGpus } from "./host-gpus.ts";
 import { hostMemoryBytes } from "./host-memory.ts";
@@ -29,7 +29,8 @@ export async function takeInventory(build: LlamaBuild, choice: DeviceChoice): Pr
   const cpu: Device = { id: "cpu", name: "CPU", kind: "Cpu", totalBytes };
   if (gpu === "none" || deviceMemory !== undefined) return { devices: [cpu], warnings: [] };
 
-  const { devices, warnings, nvml } = await discoverGpus(build);
+  const { devices: found, warnings, nvml } = await discoverGpus(build);
+  const devices = found.filter(({ name }) => gpu === "auto" || !isAnothers(gpu, name));
   if (devices.length > 0) return { devices, warnings };
   const host = await readHostGpus();
   if (gpu !== "auto") return { devices, warnings, fault: explainNoGpu(gpu, host, nvml) };

@@ -56,7 +56,7 @@ spec:
     - name: not-the-gateway
       expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:berth-gateway'
   validations:
-    - expression: "object.metadata.?annotations[?'gpuberth.dev/requested-by'].orValue('') in ['', request.userInfo.username, oldObject == null ? '' : oldObject.metadata.?annotations[?'gpuberth.dev/requested-by'].orValue('')]"
+    - expression: "object.metadata.?annotations[?'gpuberth.dev/requested-by'].orValue('') in ['', request.userInfo.username, oldObject == null ? '' : oldObject.metadata.?annotations[?'gpuberth.dev/requested-by'].orValue('')] || authorizer.group('').resource('users').check('impersonate').allowed()"
       message: the annotation gpuberth.dev/requested-by may name only you; remove it
       reason: Forbidden
 ---

@@ -31,7 +31,7 @@ metadata:
 spec:
   serviceAccountName: berth-test
   restartPolicy: Never
-  {{- include "berth.podSpec" (list $ .Values.gateway) | nindent 2 }}
+  {{- include "berth.podSpec" (list $ .Values.gateway 48422) | nindent 2 }}
   containers:
     - name: smoke
       image: {{ include "berth.image" $ }}
