@@ -55,4 +55,5 @@ spec:
               description: What the gateway needs to recognise the key, which is not itself stored.
           required:
             - spec
-          description: A key for the gateway, which RBAC knows as the user berth:key:NAME. `berth keys create` makes one.
+          description: A key for the gateway. `berth keys create` makes one, and `berth keys list` shows the user that RBAC knows
+            it as.

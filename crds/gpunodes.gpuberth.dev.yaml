@@ -79,6 +79,13 @@ spec:
                     - rule: self.matches(r'^([a-zA-Z0-9][a-zA-Z0-9.-]*|\[[0-9a-fA-F:.]+\])(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}))?$')
                       message: must be a host, or host:port with a port below 65000, such as studio.lan, 192.168.1.20:9000 or [fd00::2]
                   description: Where pods reach an agent outside the cluster, on this port (by default 8423) and the next.
+                membership:
+                  type: string
+                  maxLength: 16
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^[0-9a-f]{16}$')
+                      message: must be what `berth invite` set
+                  description: Names the invitation under which an agent outside the cluster serves. `berth invite` sets it.
               description: How Berth may use the machine.
               default: {}
             status:

@@ -5,6 +5,7 @@ import { onlyFor, peerOf } from "../rpc/channel.ts";
 import type { AgentServer, DesiredState, Empty, Report, TaskRequest, TaskUpdate } from "../rpc/generated/berth.ts";
 import type { Inventory } from "./devices/inventory.ts";
 import type { Guest } from "./guest.ts";
+import type { ModelFolders } from "./models/folders.ts";
 import type { Node } from "./node.ts";
 import { buildLiveStatus, buildReport, type Circumstances } from "./report.ts";
 import type { SavedState } from "./saved-state.ts";
@@ -25,9 +26,10 @@ export class ControlService {
   constructor(
     private readonly node: Node,
     private readonly saved: SavedState,
-    { warnings, fault }: Inventory,
+    private readonly inventory: Inventory,
     private epoch: number,
   ) {
+    const { warnings, fault } = inventory;
     this.circumstances = { warnings, fault, stopping: false, offer: undefined };
     node.changes.subscribe(() => this.reportIn(1));
     node.arbiter.changes.subscribe(() => this.reportTimer ?? this.reportIn(COALESCE_MS));
@@ -37,9 +39,18 @@ export class ControlService {
     return this.leader !== undefined;
   }
 
-  offer(paths: string[]): void {
-    if (isDeepStrictEqual(paths, this.circumstances.offer?.paths)) return;
-    this.circumstances.offer = { paths };
+  /** A folder that cannot be read shows among the warnings, and until it can, no offer is made. */
+  async offer(folders: ModelFolders): Promise<void> {
+    const { warnings } = this.inventory;
+    const found = await folders.paths().then(
+      (paths) => ({ offer: { paths }, warnings }),
+      (error: unknown) => ({
+        offer: undefined,
+        warnings: [...warnings, `A model folder cannot be read: ${messageOf(error)}.`],
+      }),
+    );
+    if (isDeepStrictEqual(this.circumstances, { ...this.circumstances, ...found })) return;
+    Object.assign(this.circumstances, found);
     this.reportIn(0);
   }
 
@@ -50,7 +61,6 @@ export class ControlService {
 
   handlers(guest: Guest | undefined): AgentServer {
     return {
-      // An agent of the cluster that has an address of its own is called too, and has nothing to ask.
       sponsor: (call) =>
         peerOf(call)?.role === "operator" ? guest?.attach(call) : void call.emit("error", onlyFor("operator")),
       sync: (call) => this.sync(call),

@@ -76,6 +76,6 @@ export class Guest {
     // A late answer would be taken for the next key's.
     sponsor.end();
     if (this.sponsor === sponsor) this.sponsor = undefined;
-    throw new Error("The operator did not answer.");
+    throw new Error("The operator did not answer. Its log says why.");
   }
 }

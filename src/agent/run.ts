@@ -83,7 +83,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   const chores = [
     keepCertified(signal),
     repeat(measure, MEASURE_EVERY_MS, signal),
-    repeat(async () => control.offer(await offered.paths()), RESCAN_EVERY_MS, signal),
+    repeat(() => control.offer(offered), RESCAN_EVERY_MS, signal),
   ];
   if (announcement) chores.push(keepAnnouncing(announcement, keyring, () => control.hasLeader, log, signal));
   if (inventory.fault)

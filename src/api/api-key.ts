@@ -18,5 +18,6 @@ export interface ApiKey {
 
 export const API_KEYS: Kind<ApiKey> = { apiVersion: API_VERSION, kind: "ApiKey", plural: "apikeys" };
 
-/** The user that RBAC knows a key as. No key can pass for a user of the cluster's own. */
-export const userOfKey = (name: string): string => `berth:key:${name}`;
+/** The user that RBAC knows a key as. The hash is part of it, so that no other key of that name gets its bindings. */
+export const userOfKey = ({ metadata, spec }: ApiKey): string =>
+  `berth:key:${metadata.name}:${spec.sha256.slice(0, 20)}`;

@@ -91,7 +91,8 @@ const DEFINITIONS: Definition[] = [
   {
     kind: API_KEYS,
     scope: "Cluster",
-    description: "A key for the gateway, which RBAC knows as the user berth:key:NAME. `berth keys create` makes one.",
+    description:
+      "A key for the gateway. `berth keys create` makes one, and `berth keys list` shows the user that RBAC knows it as.",
     spec: keySpecSchema.describe("What the gateway needs to recognise the key, which is not itself stored."),
     columns: [
       { name: "Namespace", type: "string", jsonPath: ".spec.namespace" },

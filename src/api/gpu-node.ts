@@ -15,6 +15,9 @@ export const nodeSpecSchema = z.object({
   address: addressSchema
     .describe(`Where pods reach an agent outside the cluster, on this port (by default ${AGENT_PORT}) and the next.`)
     .optional(),
+  membership: patterned(/^[0-9a-f]{16}$/, "what `berth invite` set", 16)
+    .describe("Names the invitation under which an agent outside the cluster serves. `berth invite` sets it.")
+    .optional(),
 });
 
 const deviceSchema = z.object({

@@ -15,7 +15,6 @@ export interface ObjectMeta {
   creationTimestamp: string;
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
-  ownerReferences?: { uid: string }[];
 }
 
 export interface KubeObject {
@@ -38,6 +37,11 @@ export interface ObjectRef {
 
 /** `namespace/name`, or the bare name of a cluster-scoped object. */
 export const keyOf = ({ name, namespace }: ObjectRef): string => (namespace ? `${namespace}/${name}` : name);
+
+/** For `metadata.ownerReferences`: the garbage collector deletes the object with this owner. */
+export const ownedBy = ({ apiVersion, kind }: Kind<unknown>, { metadata: { name, uid } }: KubeObject): object[] => [
+  { apiVersion, kind, name, uid },
+];
 
 export const namespaceOf = (object: KubeObject): string => object.metadata.namespace ?? "";
 

@@ -41,10 +41,10 @@ export function keysCommand(): Command {
     .option("--expires <duration>", "how long it works, such as 12h or 90d (default: for ever)", lifetime)
     .action(async (name: string, options: WithKubeconfig & KeyRequest) => {
       const { createKey } = await import("./keys.ts");
-      const key = await createKey(await connect(options), name, options);
+      const { key, user } = await createKey(await connect(options), name, options);
       const scope = options.allNamespaces ? "all namespaces" : options.namespace;
       const rights = options.role === "none" ? "no role" : `the role ${options.role} in ${scope}`;
-      console.error(`The key ${name} has ${rights}. Only its hash is stored, so copy it now:`);
+      console.error(`The user ${user} has ${rights}. Only the hash of its key is stored, so copy it now:`);
       console.log(key);
     });
 

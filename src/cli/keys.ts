@@ -1,7 +1,8 @@
 import { hash, randomBytes } from "node:crypto";
 import { API_KEYS, KEY_PREFIX, userOfKey } from "../api/api-key.ts";
 import { toTimestamp } from "../api/conditions.ts";
-import { GROUP } from "../api/resource.ts";
+import { messageOf } from "../api/errors.ts";
+import { GROUP, ownedBy } from "../api/resource.ts";
 import { ignoreStatus, type KubeClient } from "../kube/client.ts";
 import { CLUSTER_ROLE_BINDINGS, kindOf, ROLE_BINDINGS, type Binding } from "../kube/kinds.ts";
 import { clusterRoleName, roleBinding, type CallerRole } from "../kube/rbac.ts";
@@ -18,7 +19,7 @@ export interface KeyListing {
   name: string;
   user: string;
   namespace: string;
-  /** Those that `create` bound. Null if the caller may not list bindings. */
+  /** Null if the caller may not list bindings. */
   roles: string[] | null;
   createdAt: string;
   expiresAt: string | null;
@@ -26,58 +27,59 @@ export interface KeyListing {
 
 const KEY_LABEL = `${GROUP}/api-key`;
 
-/** Returns the key, which is stored nowhere. The role is bound with the caller's own rights, so it cannot exceed them. */
-export async function createKey(kube: KubeClient, name: string, request: KeyRequest): Promise<string> {
+/** The key is stored nowhere. The role is bound with the caller's own rights, so it cannot exceed them. */
+export async function createKey(
+  kube: KubeClient,
+  name: string,
+  request: KeyRequest,
+): Promise<{ key: string; user: string }> {
   const { role, namespace, allNamespaces, expires } = request;
   const key = KEY_PREFIX + randomBytes(32).toString("hex");
   const expiresAt = expires && toTimestamp(new Date(Date.now() + expires));
   const spec = { sha256: hash("sha256", key), namespace, expiresAt };
   const created = await kube.create(API_KEYS, { metadata: { name }, spec }).catch(ignoreStatus(409));
   if (!created) throw new Error(`There is already a key "${name}". Revoke it, or choose another name.`);
-  try {
-    // A key of this name that was deleted by hand may have left its role behind.
-    await removeBindings(kube, name);
-    if (role === "none") return key;
-    const metadata = {
-      name: `berth-key-${name}`,
-      namespace: allNamespaces ? undefined : namespace,
-      labels: { [KEY_LABEL]: name },
-    };
-    const binding = roleBinding(metadata, role, userOfKey(name));
-    await kube.create(kindOf(binding), binding, metadata.namespace);
-    return key;
-  } catch (error) {
+  const user = userOfKey(created);
+  if (role === "none") return { key, user };
+
+  const metadata = {
+    name: user,
+    namespace: allNamespaces ? undefined : namespace,
+    labels: { [KEY_LABEL]: name },
+    ownerReferences: ownedBy(API_KEYS, created),
+  };
+  const binding = roleBinding(metadata, role, user);
+  await kube.create(kindOf(binding), binding, metadata.namespace).catch(async (error: unknown) => {
     await kube.delete(API_KEYS, { name });
-    throw error;
-  }
+    throw new Error(`The role could not be bound: ${messageOf(error)}. With --role none, someone else can bind one.`);
+  });
+  return { key, user };
 }
 
 export async function listKeys(kube: KubeClient): Promise<KeyListing[]> {
-  const [{ items }, bindings] = await Promise.all([kube.list(API_KEYS), findBindings(kube, KEY_LABEL)]);
+  const [{ items }, bindings] = await Promise.all([kube.list(API_KEYS), findBindings(kube)]);
   const describe = ({ roleRef, metadata }: Binding): string =>
     `${roleRef.name.replace(clusterRoleName(""), "")} in ${metadata.namespace ?? "all namespaces"}`;
-  return items.map(({ metadata: { name, creationTimestamp }, spec }) => ({
-    name,
-    user: userOfKey(name),
-    namespace: spec.namespace,
-    roles: bindings?.filter(({ metadata }) => metadata.labels?.[KEY_LABEL] === name).map(describe) ?? null,
-    createdAt: creationTimestamp,
-    expiresAt: spec.expiresAt ?? null,
+  return items.map((key) => ({
+    name: key.metadata.name,
+    user: userOfKey(key),
+    namespace: key.spec.namespace,
+    roles:
+      bindings?.filter(({ subjects }) => subjects?.some(({ name }) => name === userOfKey(key))).map(describe) ?? null,
+    createdAt: key.metadata.creationTimestamp,
+    expiresAt: key.spec.expiresAt ?? null,
   }));
 }
 
 export async function revokeKey(kube: KubeClient, name: string): Promise<void> {
   if (!(await kube.delete(API_KEYS, { name }))) throw new Error(`There is no key "${name}". See \`berth keys list\`.`);
-  await removeBindings(kube, name);
-}
-
-async function removeBindings(kube: KubeClient, name: string): Promise<void> {
+  // Only tidying, for `berth up`, which has no garbage collector.
   for (const { metadata } of (await findBindings(kube, `${KEY_LABEL}=${name}`)) ?? [])
-    await kube.delete(metadata.namespace ? ROLE_BINDINGS : CLUSTER_ROLE_BINDINGS, metadata);
+    await kube.delete(metadata.namespace ? ROLE_BINDINGS : CLUSTER_ROLE_BINDINGS, metadata).catch(ignoreStatus(403));
 }
 
 /** Undefined for a caller that may manage keys and not RBAC. */
-function findBindings(kube: KubeClient, labelSelector: string): Promise<Binding[] | undefined> {
+function findBindings(kube: KubeClient, labelSelector?: string): Promise<Binding[] | undefined> {
   return Promise.all([ROLE_BINDINGS, CLUSTER_ROLE_BINDINGS].map((kind) => kube.list(kind, { labelSelector }))).then(
     (pages) => pages.flatMap(({ items }) => items),
     ignoreStatus(403),

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { MAX_JSON_CONTAINERS, MAX_JSON_DEPTH, parseJson } from "./json.ts";
+import { MAX_JSON_DEPTH, MAX_JSON_VALUES, parseJson } from "./json.ts";
 
 const nested = (depth, core = "") => Buffer.from("[".repeat(depth) + core + "]".repeat(depth));
 
@@ -16,10 +16,11 @@ test("nesting is taken up to the limit and no further, whatever the strings hold
   );
 });
 
-test("a flat body of too many objects is refused", () => {
-  const flat = (count) => nested(1, Array(count).fill("{}").join());
-  expect(parseJson(flat(MAX_JSON_CONTAINERS - 1))).toHaveLength(MAX_JSON_CONTAINERS - 1);
-  expect(() => parseJson(flat(MAX_JSON_CONTAINERS))).toThrow(/1000000 arrays and objects/);
+test("values are taken up to the limit and no further", () => {
+  const flat = (count) => nested(1, Array(count).fill("0").join());
+  expect(parseJson(flat(MAX_JSON_VALUES))).toHaveLength(MAX_JSON_VALUES);
+  expect(() => parseJson(flat(MAX_JSON_VALUES + 1))).toThrow(/1200000 JSON values/);
+  expect(parseJson(Buffer.from('["a,b,c", 1]'), 2)).toHaveLength(2);
 });
 
 test("a string that never ends is bad JSON", () => {

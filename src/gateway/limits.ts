@@ -3,6 +3,7 @@ import type { FastifyInstance, FastifyRequest } from "fastify";
 import { BerthError } from "../api/errors.ts";
 import { formatBytes } from "../api/units.ts";
 import { MAX_BODY_BYTES } from "../rpc/inference.ts";
+import { whenOver } from "../runtime/http.ts";
 
 /** Room for the connections that are being told of the limit. Beyond it they are closed unanswered. */
 const REFUSAL_HEADROOM = 256;
@@ -37,11 +38,11 @@ export function limitBodyMemory(app: FastifyInstance, mostBytes: number): void {
     const { "transfer-encoding": chunked, "content-length": length = 0 } = request.headers;
     const bytes = chunked ? MAX_BODY_BYTES : Number(length);
     // One that is too large is refused for that, unread.
-    if (bytes === 0 || bytes > MAX_BODY_BYTES || raw.destroyed) return done();
+    if (bytes === 0 || bytes > MAX_BODY_BYTES) return done();
     if (totalBytes > 0 && totalBytes + bytes > mostBytes)
       return done(busy(`The requests in progress fill the gateway's ${formatBytes(mostBytes)} (--max-body-memory)`));
     hold(request, bytes);
-    raw.once("close", () => hold(request, 0));
+    whenOver(raw, () => hold(request, 0));
     done();
   });
   // A chunked body was given room for the largest that there can be.

@@ -11,6 +11,7 @@ import {
   type TaskResult,
   type TaskUpdate,
 } from "../rpc/generated/berth.ts";
+import type { Identity } from "../rpc/identity.ts";
 import type { Keyring } from "../rpc/keyring.ts";
 import type { Logger } from "../runtime/log.ts";
 
@@ -19,12 +20,14 @@ const GRACE_MS = 8000;
 /** For an agent that said that it was stopping: an upgrade must start a new pod, and may first pull its image. */
 const RESTART_GRACE_MS = 60_000;
 const REDIAL_MS = 250;
+const FAREWELL_MS = 2000;
 
 /** The operator's connection to one agent. It keeps the agent supplied with the latest desired state. */
 export class AgentLink {
   state: PlanNode["link"] = "Awaited";
   /** The last report. It outlives a broken connection until the grace period ends. */
   report?: Report;
+  readonly peer: Identity;
   readonly endpoints: Endpoints;
   private readonly closing = new AbortController();
   readonly closed = this.closing.signal;
@@ -37,13 +40,13 @@ export class AgentLink {
   private redialTimer?: NodeJS.Timeout;
 
   constructor(
-    { node, endpoints, isRestarting }: { node: string; endpoints: Endpoints; isRestarting: boolean },
+    { peer, endpoints, isRestarting }: { peer: Identity; endpoints: Endpoints; isRestarting: boolean },
     keyring: Keyring,
     private readonly log: Logger,
     private readonly onChange: () => void,
   ) {
-    this.endpoints = endpoints;
-    this.client = dial(AgentClient, endpoints.control, { role: "agent", node }, keyring);
+    [this.peer, this.endpoints] = [peer, endpoints];
+    this.client = dial(AgentClient, endpoints.control, peer, keyring);
     this.startGrace(isRestarting);
     this.connect();
   }
@@ -80,14 +83,21 @@ export class AgentLink {
     }
   }
 
-  close(): void {
+  /** With a last state, the agent is given a moment to take it. */
+  close(lastState?: DesiredState): void {
     const { stream } = this;
     this.stream = undefined;
     clearTimeout(this.graceTimer);
     clearTimeout(this.redialTimer);
-    stream?.cancel();
     this.closing.abort();
-    this.client.close();
+    if (lastState) stream?.end(lastState);
+    setTimeout(
+      () => {
+        stream?.cancel();
+        this.client.close();
+      },
+      lastState ? FAREWELL_MS : 0,
+    );
   }
 
   private connect(): void {

@@ -54,11 +54,11 @@ export async function applyFolderChanges(
 /** Places the files that the cluster's own agents offer. A guest's offer counts for nothing. */
 export async function reconcileOffers(
   namespace: string,
-  { kube, nodes, links, machines, placements }: Cluster,
+  { kube, nodes, links, placements }: Cluster,
 ): Promise<undefined> {
   const offers = nodes
     .list()
-    .filter(({ metadata, spec }) => spec.address === undefined || machines.labelsOf(metadata.name))
+    .filter(({ spec }) => spec.membership === undefined)
     .map(({ metadata }) => links.get(metadata.name)?.report?.offer?.paths.slice(0, MAX_OFFERED));
   const paths = [...new Set(offers.flatMap((offer) => offer ?? []))].sort();
   const changes = planFolderChanges(

@@ -6,6 +6,7 @@ import { GROUP, namespaceOf } from "../api/resource.ts";
 import { parseQuantity } from "../api/units.ts";
 import { ignoreStatus } from "../kube/client.ts";
 import type { DesiredModel, Endpoints } from "../rpc/generated/berth.ts";
+import { agentOf } from "../rpc/identity.ts";
 import type { Logger } from "../runtime/log.ts";
 import { AgentLink } from "./agent-link.ts";
 import { updateStatus, type Cluster } from "./cluster.ts";
@@ -78,11 +79,14 @@ export class NodeReconciler {
   }
 
   private linkTo(name: string, node: GpuNode | undefined): AgentLink | undefined {
-    const { links } = this.cluster;
+    const { links, epoch } = this.cluster;
     const address = node?.spec.address;
     const endpoints = address ? endpointsAt(address) : node && (this.announced.get(name) ?? node.status?.endpoints);
-    if (isDeepStrictEqual(links.get(name)?.endpoints, endpoints)) return links.get(name);
-    links.get(name)?.close();
+    const link = links.get(name);
+    const isSameAgent = isDeepStrictEqual(link?.peer, node && endpoints && agentOf(node));
+    if (isSameAgent && isDeepStrictEqual(link?.endpoints, endpoints)) return link;
+    // An agent that is put out would otherwise keep its pinned models loaded for good.
+    link?.close(isSameAgent ? undefined : { epoch, models: [] });
     if (node && endpoints) links.set(name, this.openLink(node, endpoints));
     else links.delete(name);
     this.onLinkChange();
@@ -93,12 +97,12 @@ export class NodeReconciler {
     const [{ keyring, registrar }, { name }] = [this.cluster, node.metadata];
     const log = this.log.child({ node: name });
     const link = new AgentLink(
-      { node: name, endpoints, isRestarting: isRestarting(node) },
+      { peer: agentOf(node), endpoints, isRestarting: isRestarting(node) },
       keyring,
       log,
       this.onLinkChange,
     );
-    if (node.spec.address && registrar)
+    if (node.spec.membership && registrar)
       void sponsor(
         endpoints.control,
         keyring,

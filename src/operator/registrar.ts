@@ -4,7 +4,7 @@ import { SECRETS, secretText, type UserInfo } from "../kube/kinds.ts";
 import { reviewToken, serviceAccountUser } from "../kube/token-review.ts";
 import { certify, type Authority } from "../rpc/certificates.ts";
 import type { Application, Verdict } from "../rpc/generated/berth.ts";
-import { nameOf, type Identity } from "../rpc/identity.ts";
+import { agentOf, nameOf, type Identity } from "../rpc/identity.ts";
 import { hashSecret, MEMBERSHIP } from "../rpc/invitation.ts";
 import { ENROLMENT_AUDIENCE } from "../rpc/pod-enrolment.ts";
 import type { Issue } from "../rpc/renewal.ts";
@@ -60,8 +60,7 @@ export class Registrar {
       this.kube.get(GPU_NODES, { name: node }),
     ]);
     const refuse = (cause: string): Decision => ({ refusal: `${cause} Make another with \`berth invite ${node}\`.` });
-    // Tied to this GpuNode and not to its name, so that deleting the GpuNode ends the membership.
-    if (!secret?.metadata.ownerReferences?.some(({ uid }) => uid === gpuNode?.metadata.uid))
+    if (!secret || !gpuNode || secretText(secret, "id") !== gpuNode.spec.membership)
       return refuse(`${node} has no invitation.`);
     if (secretText(secret, "member") !== hashSecret(token)) {
       if (secretText(secret, "invitation") !== hashSecret(invitation))
@@ -73,7 +72,7 @@ export class Registrar {
         data: { invitation: null, expiresAt: null, member: Buffer.from(hashSecret(token)).toString("base64") },
       });
     }
-    return { role: "agent", node, isGuest: true };
+    return agentOf(gpuNode);
   }
 
   private async answer(decision: Decision, publicKey: Uint8Array): Promise<Verdict> {
@@ -81,9 +80,9 @@ export class Registrar {
       this.log.warn({ cause: decision.refusal }, "refused a certificate");
       return { certificate: "", ...decision };
     }
-    const subject = { ...decision, name: nameOf(decision) };
+    const subject = nameOf(decision);
     const certificate = await certify(this.authority, subject, publicKey, this.lifetimeMs);
-    this.log.info({ subject: subject.name }, "issued a certificate");
+    this.log.info({ subject }, "issued a certificate");
     return { certificate, refusal: "" };
   }
 }

@@ -17,8 +17,7 @@ function reply<T>(respond: sendUnaryData<T>, work: Promise<T>): void {
 export const operatorService = (leader: () => Controller | undefined): OperatorServer => ({
   announce(call, respond): void {
     const [peer, controller] = [peerOf(call), leader()];
-    // A guest could otherwise bring back the GpuNode whose deletion put it out.
-    if (peer?.role !== "agent" || peer.isGuest) return respond(onlyFor("agent"));
+    if (peer?.role !== "agent") return respond(onlyFor("agent"));
     if (!controller) return respond({ code: status.UNAVAILABLE, details: "This operator does not lead." });
     reply(
       respond,

@@ -24,7 +24,13 @@ export async function sponsor(
     const cancel = (): void => call.cancel();
     signal.addEventListener("abort", cancel);
     try {
-      for await (const application of call as AsyncIterable<Application>) call.write(await enrol(application));
+      for await (const application of call as AsyncIterable<Application>) {
+        const verdict = await enrol(application).catch((error: unknown) => {
+          log.warn({ cause: messageOf(error) }, "a guest could not be enrolled");
+          throw error;
+        });
+        call.write(verdict);
+      }
     } catch (error) {
       // The link to the same agent says when it cannot be reached.
       log.debug({ cause: messageOf(error) }, "the line to a guest broke");

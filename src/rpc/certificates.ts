@@ -2,7 +2,7 @@ import "reflect-metadata";
 import { webcrypto } from "node:crypto";
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
-import { GUEST_UNIT, type Credentials } from "./identity.ts";
+import type { Credentials } from "./identity.ts";
 
 /** PEM text. */
 export interface Authority {
@@ -10,14 +10,8 @@ export interface Authority {
   key: string;
 }
 
-export interface Subject {
-  /** One DNS name or IP address. */
-  name: string;
-  isGuest?: boolean;
-}
-
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
-export const DAY_MS = 86_400_000;
+const DAY_MS = 86_400_000;
 
 const generateKeys = (): Promise<webcrypto.CryptoKeyPair> =>
   webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
@@ -55,16 +49,16 @@ export async function createAuthority(name: string): Promise<Authority> {
   return { cert: certificate.toString("pem"), key: await exportKey(keys) };
 }
 
-/** A certificate that is good both as a server and as a client. Its holder chooses nothing in it but the key. */
+/** For one DNS name or IP address, as server and as client. Its holder chooses nothing in it but the key. */
 export async function certify(
   authority: Authority,
-  { name, isGuest }: Subject,
+  name: string,
   publicKey: Uint8Array,
   lifetimeMs: number,
 ): Promise<string> {
   const signingKey = x509.PemConverter.decodeFirst(authority.key);
   const certificate = await x509.X509CertificateGenerator.create({
-    subject: isGuest ? `O=berth, OU=${GUEST_UNIT}` : "O=berth",
+    subject: "O=berth",
     issuer: new x509.X509Certificate(authority.cert).subject,
     publicKey: await webcrypto.subtle.importKey("spki", publicKey, ALGORITHM, true, ["verify"]),
     signingKey: await webcrypto.subtle.importKey("pkcs8", signingKey, ALGORITHM, false, ["sign"]),
@@ -82,5 +76,5 @@ export async function certify(
 /** A certificate together with a new key. */
 export async function issueCertificate(authority: Authority, name: string, days: number): Promise<Credentials> {
   const { key, publicKey } = await createKeyPair();
-  return { ca: authority.cert, cert: await certify(authority, { name }, publicKey, days * DAY_MS), key };
+  return { ca: authority.cert, cert: await certify(authority, name, publicKey, days * DAY_MS), key };
 }

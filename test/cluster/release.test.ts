@@ -112,7 +112,11 @@ describe("installed", () => {
 
   test("a file in an autoPlace folder is served under its name, and its placement comes and goes with it", async () => {
     expect(await berth.ask("Found Model")).toBe(text.two);
-    await berth.onNode(second, "cd /host/test-models/auto; mv 'Found Model.gguf' renamed.gguf");
+    await berth.onNode(second, "chmod 700 /host/test-models/auto");
+    await expect.poll(async () => (await berth.readiness(second)).message).toContain("A model folder cannot be read");
+    await sleep(1000);
+    expect(await berth.get("found-model")).toBeDefined();
+    await berth.onNode(second, "cd /host/test-models/auto; chmod 755 .; mv 'Found Model.gguf' renamed.gguf");
     await expect.poll(() => berth.get("found-model")).toBeUndefined();
     await berth.settled("renamed");
     expect(await berth.ask("renamed")).toBe(text.two);
@@ -254,7 +258,7 @@ describe("safe by default", () => {
     ]);
     expect(await requester()).toBe("editor");
     await mcp.call("load_model", { model: "recorded", context_length: 512 });
-    expect(await requester()).toBe("berth:key:tests");
+    expect(await requester()).toMatch(/^berth:key:tests:/);
     await berth.remove("recorded");
   });
 });

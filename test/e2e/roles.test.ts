@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import { pino } from "pino";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { API_KEYS } from "../../src/api/api-key.ts";
@@ -16,7 +17,7 @@ const KEYS = {
   outsider: ["--role", "admin", "--namespace", "other"],
   nobody: ["--role", "none"],
 };
-const keys = {};
+const [keys, users] = [{}, {}];
 let source;
 
 const andAbove = (role) => LADDER.slice(LADDER.indexOf(role));
@@ -36,6 +37,7 @@ beforeAll(async () => {
   await berth.start(["--device-memory", "1Gi"]);
   await berth.kubectl(["create", "namespace", "other"]);
   for (const [name, flags] of Object.entries(KEYS)) keys[name] = await berth.cli("keys", "create", name, ...flags);
+  for (const { name, user } of JSON.parse(await berth.cli("keys", "list", "--json"))) users[name] = user;
   await Promise.all(["chat", "embedder", "ranker"].map((name) => berth.settled(name)));
 });
 afterAll(() => berth.dispose());
@@ -151,7 +153,7 @@ describe("namespaces", () => {
     await Promise.all([berth.ask("chat"), berth.ask("other/own")]);
     const create = (key) =>
       berth.kubectl(
-        ["create", `--as=berth:key:${key}`, "--namespace=other", "-f", "-"],
+        ["create", `--as=${users[key]}`, "--namespace=other", "-f", "-"],
         task({ action: "Unload", node: "node-1" }),
       );
     for (const key of ["outsider", "operator"])
@@ -166,18 +168,27 @@ describe("namespaces", () => {
     await expect.poll(() => berth.resident()).toEqual([]);
   });
 
+  test("a model that the caller may not see is refused in the same words as one that does not exist", async () => {
+    const { call } = await berth.mcp(keys.nobody);
+    for (const more of [{}, { source }, { source: "hf://a/b" }]) {
+      const refusal = (name) =>
+        call("load_model", { model: `other/${name}`, ...more }).catch(({ message }) => message.replace(name, ""));
+      expect(await refusal("own")).toBe(await refusal("absent"));
+    }
+  });
+
   test("only the cluster's administrator can name another as the requester, and a deletion through the gateway leaves an Event", async () => {
     const create = (requester) =>
       berth.kubectl(
-        ["create", "--as=berth:key:operator", "-f", "-"],
+        ["create", `--as=${users.operator}`, "-f", "-"],
         task({ action: "Unload" }, { annotations: { [REQUESTED_BY]: requester } }),
       );
-    await expect(create("berth:key:admin")).rejects.toThrow(/may name only you/);
-    await create("berth:key:operator");
-    const restored = task({ action: "Unload" }, { annotations: { [REQUESTED_BY]: "berth:key:operator" } });
+    await expect(create(users.admin)).rejects.toThrow(/may name only you/);
+    await create(users.operator);
+    const restored = task({ action: "Unload" }, { annotations: { [REQUESTED_BY]: users.operator } });
     await berth.kubectl(["create", "-f", "-"], restored);
     expect(await berth.kubectl(["get", "events", "--field-selector=involvedObject.name=spare"])).toContain(
-      "berth:key:operator asked",
+      `${users.operator} asked`,
     );
   });
 });
@@ -189,7 +200,7 @@ describe("API keys", () => {
     expect(
       await berth.kubectl(["get", "apikeys,secrets,rolebindings", "--all-namespaces", "--output=json"]),
     ).not.toContain(keys.user.slice(-32));
-    expect(await berth.cli("keys", "list")).toMatch(/^outsider +berth:key:outsider +admin in other +\S+Z +never$/m);
+    expect(await berth.cli("keys", "list")).toMatch(/^outsider +berth:key:outsider:\w+ +admin in other +\S+Z +never$/m);
     expect(JSON.parse(await berth.cli("keys", "list", "--json"))).toContainEqual(
       expect.objectContaining({ name: "user", roles: ["user in all namespaces"] }),
     );
@@ -214,6 +225,12 @@ describe("API keys", () => {
     await expect(berth.cli("keys", "create", "reused")).rejects.toThrow(/already a key "reused"/);
     await berth.kube.delete(API_KEYS, { name: "reused" });
     expect(await statusOf(await berth.cli("keys", "create", "reused", "--role", "none"))).toBe(404);
+  });
+
+  test("whoever may write ApiKeys cannot take over a key's bindings", async () => {
+    await berth.cli("keys", "create", "mighty", "--role", "admin", "--all-namespaces");
+    await berth.kube.patch(API_KEYS, { name: "mighty" }, { spec: { sha256: hash("sha256", "berth_mine") } });
+    await expect.poll(() => statusOf("berth_mine")).toBe(404);
   });
 
   test("a mistake is named, and leaves no key behind", async () => {

@@ -13,7 +13,7 @@ import { AuthorityClient, OperatorClient } from "../../src/rpc/generated/berth.t
 import { Keyring } from "../../src/rpc/keyring.ts";
 import { placeScripted } from "../stand-ins/scripted-models.ts";
 import { Berth } from "../support/berth.ts";
-import { processes, until } from "../support/processes.ts";
+import { isRunning, processes, until } from "../support/processes.ts";
 import { inRepo } from "../support/programs.ts";
 
 const berth = new Berth();
@@ -111,7 +111,7 @@ describe("an agent outside the cluster", () => {
   }
   const refusalOf = async (agent) => [await agent.exited, /^berth: (.*)/m.exec(agent.output)[1]];
 
-  test("joins once, needs no invitation after that, and is out when its GpuNode is deleted", async () => {
+  test("joins once, needs no invitation after that, and cannot announce a node", async () => {
     const invitation = await invite("desk", await freePort());
     const first = await start("desk", "--join", invitation);
     await untilReady("desk");
@@ -128,10 +128,34 @@ describe("an agent outside the cluster", () => {
     await expect.poll(() => again.output).toContain("got a certificate");
     expect(await berth.ask("remote")).toContain("remote");
 
-    await berth.kube.delete(GPU_NODES, { name: "desk" });
     const credentials = JSON.parse(readFileSync(join(berth.dir, "desk/credentials.json"), "utf8"));
     await expect(announce(credentials)).rejects.toMatchObject({ code: status.PERMISSION_DENIED });
-    await expect.poll(async () => (await berth.get("remote")).status.homes).toEqual([]);
+  });
+
+  test.each([
+    ["it is invited again", (name, port) => invite(name, port)],
+    [
+      "its GpuNode is deleted and made anew",
+      async (name, port) => {
+        await berth.kube.delete(GPU_NODES, { name });
+        await berth.kube.create(GPU_NODES, { metadata: { name }, spec: { address: `127.0.0.1:${port}` } });
+      },
+    ],
+  ])("is out at once, and frees its memory, when %s", async (how, putOut) => {
+    const [name, port] = [`out-${how.length}`, await freePort()];
+    await start(name, "--join", await invite(name, port));
+    await untilReady(name);
+    const { events } = await placeScripted(
+      berth,
+      name,
+      {},
+      { residency: "Pinned", nodeSelector: { "kubernetes.io/hostname": name } },
+    );
+    await berth.ask(name);
+    await putOut(name, port);
+    await expect.poll(() => isRunning(events("start")[0].pid)).toBe(false);
+    await expect.poll(async () => findCondition(await node(name), "Ready")?.reason).toBe("AgentUnreachable");
+    expect(await (await berth.mcp()).call("get_status", { node: name })).toMatchObject({ unreachable: [name] });
   });
 
   test("is refused with an invitation that has expired, is another node's, or is cut short", async () => {
@@ -144,7 +168,7 @@ describe("an agent outside the cluster", () => {
     ]);
     await invite("late", port);
     const others = await invite("other", await freePort());
-    await berth.kube.patch(GPU_NODES, { name: "other" }, { spec: { address: null } });
+    await berth.kube.patch(GPU_NODES, { name: "other" }, { spec: { address: "127.0.0.1:1" } });
     expect(await refusalOf(await start("other", "--join", others, `--port=${port}`))).toEqual([
       1,
       expect.stringContaining("another node's"),

@@ -1,4 +1,5 @@
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { request } from "node:http";
 import { connect } from "node:net";
 import { json } from "node:stream/consumers";
@@ -58,6 +59,29 @@ test.each([PATH, "/mcp"])("JSON nested past the limit is refused on %s", async (
     400,
     expect.stringContaining("128 levels"),
   ]);
+});
+
+test("a million bad messages get a short refusal, and cost the gateway little memory", async () => {
+  const peakBytes = () =>
+    1024 * /VmHWM:\s+(\d+)/.exec(readFileSync(`/proc/${berth.part("gateway").pid}/status`, "utf8"))[1];
+  const [before, messages] = [peakBytes(), Array(1_000_000).fill(1)];
+  expect(await outcomeOf(post().end(JSON.stringify({ model: "quick", messages })))).toEqual({
+    status: 400,
+    message: "messages: expected a list of objects with a role that is not empty.",
+  });
+  await expect((await berth.mcp()).call("chat_completion", { messages })).rejects.toThrow(/20000 JSON values/);
+  expect(peakBytes() - before).toBeLessThan(200 * MiB);
+});
+
+test("a pipelined request whose connection drops gives its room back", async () => {
+  const head = (bytes) =>
+    `POST ${PATH} HTTP/1.1\r\nhost: x\r\nx-api-key: ${berth.token}\r\ncontent-length: ${bytes}\r\n\r\n`;
+  const socket = connect(new URL(berth.url).port, "127.0.0.1");
+  socket.write(head(chat("stuck").length) + chat("stuck") + head(30 * MiB));
+  const large = () => outcomeOf(post({ connection: "keep-alive" }).end(chat("quick", "x".repeat(25 * MiB))));
+  await expect.poll(large).toMatchObject({ status: 429 });
+  socket.destroy();
+  await expect.poll(large).toEqual({ status: 200 });
 });
 
 test("bodies that wait cannot fill the gateway's memory, and their room comes back", async () => {

@@ -50,8 +50,8 @@ test("everything listens on loopback only", () => {
   const listeners = execFileSync("ss", ["-Hltnp"], { encoding: "utf8" })
     .split("\n")
     .filter((line) => pids.some((pid) => line.includes(`pid=${pid},`)));
-  // The API server, the gateway, two ports of the operator and three of the agent. etcd and the engines have none.
-  expect(listeners.map((line) => line.split(/\s+/)[3].replace(/:\d+$/, ""))).toEqual(Array(7).fill("127.0.0.1"));
+  // The API server, the gateway, and three ports each of the operator and the agent. etcd and the engines have none.
+  expect(listeners.map((line) => line.split(/\s+/)[3].replace(/:\d+$/, ""))).toEqual(Array(8).fill("127.0.0.1"));
 });
 
 test("bad flags, a port in use and a folder in use are each refused by name", async () => {

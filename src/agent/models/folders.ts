@@ -72,23 +72,32 @@ export class ModelFolders {
     return Promise.all(partsOf(resolve(source)).map(openPart));
   }
 
+  /** Fails if a folder cannot be read, which must not be taken for its being empty. */
   async paths(): Promise<string[]> {
     return (await Promise.all(this.folders.map((folder) => findModels(folder, MAX_DEPTH)))).flat().sort();
   }
 
   async list(): Promise<ModelFile[]> {
+    const readable = await Promise.all(this.folders.map((folder) => findModels(folder, MAX_DEPTH).catch(() => [])));
     return Promise.all(
-      (await this.paths()).map(async (path) => {
-        const parts = await Promise.all(partsOf(path).map((part) => stat(part).catch(() => undefined)));
-        return { path, bytes: parts.reduce((bytes, part) => bytes + (part?.size ?? 0), 0) };
-      }),
+      readable
+        .flat()
+        .sort()
+        .map(async (path) => {
+          const parts = await Promise.all(partsOf(path).map((part) => stat(part).catch(() => undefined)));
+          return { path, bytes: parts.reduce((bytes, part) => bytes + (part?.size ?? 0), 0) };
+        }),
     );
   }
 }
 
 /** Hidden entries are left out: they are download caches, and the `._` twins that macOS leaves on shared drives. */
 async function findModels(folder: string, depth: number): Promise<string[]> {
-  const entries = await readdir(folder, { withFileTypes: true }).catch(() => []);
+  const entries = await readdir(folder, { withFileTypes: true }).catch((error: unknown) => {
+    // A subfolder may have just gone, or be closed for good, as lost+found is.
+    if (depth < MAX_DEPTH && ["ENOENT", "EACCES"].includes(String(codeOf(error)))) return [];
+    throw error;
+  });
   const found = entries
     .filter(({ name }) => !name.startsWith("."))
     .map(async (entry) => {

@@ -45,6 +45,8 @@ async function removeEarlierBindings(kube: KubeClient): Promise<void> {
 /** Removes the nodes that an earlier run had and this one has not. */
 export async function removeOtherNodes(kube: KubeClient, names: readonly string[]): Promise<void> {
   const { items } = await kube.list(GPU_NODES);
-  const stale = items.filter(({ metadata }) => /^node-\d+$/.test(metadata.name) && !names.includes(metadata.name));
+  const stale = items.filter(
+    ({ metadata, spec }) => /^node-\d+$/.test(metadata.name) && !spec.membership && !names.includes(metadata.name),
+  );
   await Promise.all(stale.map(({ metadata }) => kube.delete(GPU_NODES, metadata)));
 }

@@ -59,7 +59,7 @@ export class Authenticator {
     const key = find();
     if (!key) return undefined;
     const { namespace, expiresAt } = key.spec;
-    const user = { username: userOfKey(key.metadata.name) };
+    const user = { username: userOfKey(key) };
     return { id, user, namespace, expiresAt: expiresAt ? Date.parse(expiresAt) : Infinity };
   }
 

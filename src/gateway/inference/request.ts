@@ -10,9 +10,10 @@ export interface Request {
 }
 
 const limit = z.number().nullish();
-const common = z.looseObject({
+const common = z.object({
   model: z.string().min(1),
   stream: z.boolean().nullish(),
+  prompt: z.unknown().optional(),
   n: limit,
   n_cmpl: limit,
   n_predict: limit,
@@ -22,11 +23,17 @@ const common = z.looseObject({
 });
 type Body = z.infer<typeof common>;
 
-const messages = common.extend({ messages: z.array(z.looseObject({ role: z.string() })).min(1) });
+/** Stops at the first bad item, where `z.array` would spend gigabytes on describing a million of them. */
+const listOf = (item: z.ZodType, what: string): z.ZodType =>
+  z.custom((list) => Array.isArray(list) && list.length > 0 && list.every((entry) => item.safeParse(entry).success), {
+    error: `expected a list of ${what} that is not empty`,
+  });
+
+const messages = common.extend({ messages: listOf(z.object({ role: z.string() }), "objects with a role") });
 const textOrList = z.union([z.string(), z.array(z.unknown()).min(1)], {
   error: "expected a string, or a list that is not empty",
 });
-const texts = z.array(z.string()).min(1);
+const texts = listOf(z.string(), "strings");
 
 /** Only what routing needs is checked, and what would otherwise cost a swap to find out. The rest is the engine's. */
 const ROUTES: Record<

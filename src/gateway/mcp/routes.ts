@@ -1,6 +1,7 @@
 import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
 import type { FastifyInstance } from "fastify";
 import { BerthError } from "../../api/errors.ts";
+import { whenOver } from "../../runtime/http.ts";
 import type { Metrics } from "../../runtime/metrics.ts";
 import { parseJson } from "../json.ts";
 import type { Services } from "../services/services.ts";
@@ -12,6 +13,9 @@ export interface McpRouteOptions {
   services: Services;
   metrics: Metrics;
 }
+
+/** A chat of 6,000 messages fits. A tool's schema describes every bad value, so their number must be small. */
+const MAX_VALUES = 20_000;
 
 /** MCP over Streamable HTTP, with no sessions: any replica can take any call. */
 export function addMcpRoutes(app: FastifyInstance, { version, services, metrics }: McpRouteOptions): void {
@@ -34,10 +38,10 @@ export function addMcpRoutes(app: FastifyInstance, { version, services, metrics 
         "This MCP endpoint is stateless Streamable HTTP, and takes POST only.",
       );
     }
-    const message = parseJson(request.body);
+    const message = parseJson(request.body, MAX_VALUES);
     const server = createServer(request.caller);
     const transport = new StreamableHTTPServerTransport({ sessionIdGenerator: undefined });
-    reply.hijack().raw.once("close", () => void server.close());
+    whenOver(reply.hijack().raw, () => void server.close());
     await server.connect(transport);
     await transport.handleRequest(request.raw, reply.raw, message);
   });

@@ -90,7 +90,8 @@ async function callTool(
   };
   try {
     const input = tool.input.safeParse(args);
-    if (!input.success) throw new BerthError("invalid_request", z.prettifyError(input.error));
+    if (!input.success)
+      throw new BerthError("invalid_request", z.prettifyError({ issues: input.error.issues.slice(0, 10) }));
     const output = await tool.run(input.data, {
       caller,
       services: options.services,

@@ -5,7 +5,7 @@ import { isRestarting, type GpuNode } from "../../api/gpu-node.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
 import { callUnary, dial } from "../../rpc/channel.ts";
 import { AgentClient, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
-import { nameOf } from "../../rpc/identity.ts";
+import { agentOf, nameOf } from "../../rpc/identity.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
 
 interface Connection {
@@ -14,6 +14,9 @@ interface Connection {
 }
 
 const ASK_TIMEOUT_MS = 2000;
+
+const whereaboutsOf = (node: GpuNode | undefined): string =>
+  JSON.stringify([node?.status?.endpoints, node?.spec.membership]);
 
 /** Connections to the agents, at the addresses that their GpuNodes give. */
 export class Agents {
@@ -25,7 +28,7 @@ export class Agents {
   ) {
     nodes.onChange((name, current, previous) => {
       if (current && findCondition(current, "Ready")?.reason === "AgentUnreachable") void this.dropIfSilent(name);
-      if (JSON.stringify(current?.status?.endpoints) === JSON.stringify(previous?.status?.endpoints)) return;
+      if (whereaboutsOf(current) === whereaboutsOf(previous)) return;
       const connection = this.connections.get(name);
       this.connections.delete(name);
       connection?.client.close();
@@ -65,9 +68,11 @@ export class Agents {
   private connect(node: string): Connection {
     const known = this.connections.get(node);
     if (known) return known;
-    const endpoints = this.nodes.get(node)?.status?.endpoints;
-    if (!endpoints) throw new BerthError("node_unreachable", `The agent of ${node} has not announced itself.`);
-    const peer = { role: "agent", node } as const;
+    const gpuNode = this.nodes.get(node);
+    const endpoints = gpuNode?.status?.endpoints;
+    if (!gpuNode || !endpoints)
+      throw new BerthError("node_unreachable", `The agent of ${node} has not announced itself.`);
+    const peer = agentOf(gpuNode);
     const connection = {
       // The agent holds the deadlines: a request may rightly wait minutes for its first byte.
       pool: new Pool(`https://${endpoints.inference}`, {

@@ -32,7 +32,7 @@ export class ChangeService {
   ) {}
 
   async load(caller: Caller, model: string, edit: Edit, node?: string): Promise<Load> {
-    const before = this.isNew(caller, model, edit) ? undefined : await this.directory.find(caller, model);
+    const before = (await this.isNew(caller, model, edit)) ? undefined : await this.directory.find(caller, model);
     const placement = await this.whenCached(
       before ? this.edit(caller, before, edit) : this.create(caller, model, edit),
     );
@@ -135,8 +135,8 @@ export class ChangeService {
   }
 
   /** Another source under a shared model's bare name makes the caller a model of its own, and leaves the shared one. */
-  private isNew(caller: Caller, model: string, { source }: Edit): boolean {
-    const found = this.directory.lookUp(caller, model);
+  private async isNew(caller: Caller, model: string, { source }: Edit): Promise<boolean> {
+    const found = await this.directory.visible(caller, model);
     if (source === undefined || source === found?.spec.source) return false;
     return !found || (namespaceOf(found) !== caller.namespace && keyOf(found.metadata) !== model);
   }

@@ -19,16 +19,20 @@ export class Directory {
     placements.onChange(() => (this.index = undefined));
   }
 
-  lookUp(caller: Caller, name: string): ModelPlacement | undefined {
+  private lookUp(caller: Caller, name: string): ModelPlacement | undefined {
     this.index ??= indexNames(this.placements.list());
     return resolveName(this.index, name, [caller.namespace, ...this.sharedNamespaces]);
+  }
+
+  async visible(caller: Caller, name: string): Promise<ModelPlacement | undefined> {
+    const found = this.lookUp(caller, name);
+    return (await this.rights.filter(caller, ["use", "get"], MODEL_PLACEMENTS, found ? [found] : []))[0];
   }
 
   /** The model, for a call that checks its own verb. One that the caller may not see does not exist for it. */
   async find(caller: Caller, name: string): Promise<ModelPlacement> {
     await this.placements.changes.until(() => this.lookUp(caller, name) !== undefined, CACHE_LAG_MS);
-    const found = this.lookUp(caller, name);
-    const [visible] = await this.rights.filter(caller, ["use", "get"], MODEL_PLACEMENTS, found ? [found] : []);
+    const visible = await this.visible(caller, name);
     if (visible) return visible;
     const names = (await this.list(caller)).map((placement) => this.nameFor(caller, placement));
     const advice =

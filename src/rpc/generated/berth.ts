@@ -94,7 +94,7 @@ export interface Report {
   devices: Device[];
   engines: Engine[];
   models: ModelReport[];
-  /** Hardware that was found and cannot be used. */
+  /** Hardware or folders that cannot be used. */
   warnings: string[];
   /** Why it has no device. */
   fault:
@@ -102,7 +102,7 @@ export interface Report {
     | undefined;
   /** It is finishing its answers, and will then exit. */
   stopping: boolean;
-  /** The model files that should get a placement. Absent until its folders have been read. */
+  /** The model files that should get a placement. Absent unless all of its folders could be read. */
   offer: Offer | undefined;
 }
 
