@@ -197,7 +197,7 @@ describe("safe by default", () => {
   });
 
   test("an agent that sees the host's processes cannot read the operator's or the gateway's tokens", async () => {
-    const script = `for pid in $(grep -lzx -e operator -e gateway /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3); do
+    const script = `for pid in $(grep -lzxE 'operator|gateway' /proc/[0-9]*/cmdline 2>/dev/null | cut -d/ -f3); do
       ls /proc/$pid/root/var/run/secrets 2>&1 || true; done`;
     const seen = (await Promise.all([first, second].map((node) => berth.inAgent(node, script)))).join("\n").trim();
     for (const line of seen.split("\n")) expect(line).toContain("Permission denied");
