@@ -10,7 +10,7 @@ module.exports = {
     {
       name: "shared-code-knows-no-program",
       severity: "error",
-      from: { path: "^src/(gguf|kube|rpc|runtime)/" },
+      from: { path: "^src/(gguf|kube|llama|rpc|runtime)/" },
       to: { path: "^src/(operator|agent|gateway|cli)/" },
     },
     {

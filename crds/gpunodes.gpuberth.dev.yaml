@@ -132,6 +132,10 @@ spec:
                         type: integer
                         minimum: 0
                         description: Its memory less the reserve.
+                      bytesPerSecond:
+                        type: integer
+                        minimum: 0
+                        description: How fast it reads weights while generating. Measured when a plan first needs it.
                     required:
                       - id
                       - name
@@ -139,6 +143,45 @@ spec:
                       - totalBytes
                       - allocatableBytes
                   description: What models can be placed on.
+                ram:
+                  type: object
+                  properties:
+                    id:
+                      type: string
+                      description: cpu, or the id of a GPU that shares the node's RAM.
+                    allocatableBytes:
+                      type: integer
+                      minimum: 0
+                      description: How much of it models may take.
+                    lockableBytes:
+                      type: integer
+                      minimum: 0
+                      description: How much an engine may lock. Absent if there is no limit.
+                  required:
+                    - id
+                    - allocatableBytes
+                  description: What a model's needs of RAM are charged to.
+                links:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      node:
+                        type: string
+                        description: The other node.
+                      latencyMicroseconds:
+                        type: integer
+                        description: The time of a round trip.
+                      bytesPerSecond:
+                        type: integer
+                        minimum: 0
+                        description: Its bandwidth.
+                      problem:
+                        type: string
+                        description: Why it cannot be used.
+                    required:
+                      - node
+                  description: Connections to other agents. Measured when a split first needs them.
                 engines:
                   type: array
                   items:
@@ -150,6 +193,9 @@ spec:
                       version:
                         type: string
                         description: Its build.
+                      splitsOverNodes:
+                        type: boolean
+                        description: Whether the build has RPC and its worker program.
                     required:
                       - name
                       - version

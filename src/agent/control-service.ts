@@ -2,8 +2,16 @@ import { isDeepStrictEqual } from "node:util";
 import { status, type ServerDuplexStream, type ServerWritableStream, type handleUnaryCall } from "@grpc/grpc-js";
 import { messageOf } from "../api/errors.ts";
 import { onlyFor, peerOf } from "../rpc/channel.ts";
-import type { AgentServer, DesiredState, Empty, Report, TaskRequest, TaskUpdate } from "../rpc/generated/berth.ts";
+import type {
+  AgentServer,
+  DesiredState,
+  ExamineRequest,
+  Report,
+  TaskRequest,
+  TaskUpdate,
+} from "../rpc/generated/berth.ts";
 import type { Inventory } from "./devices/inventory.ts";
+import { examine } from "./examination.ts";
 import type { Guest } from "./guest.ts";
 import type { ModelFolders } from "./models/folders.ts";
 import type { Node } from "./node.ts";
@@ -66,6 +74,8 @@ export class ControlService {
       sync: (call) => this.sync(call),
       runTask: (call) => this.runTask(call),
       getStatus: forGateway(() => Promise.resolve(buildLiveStatus(this.node))),
+      examine: forGateway((request: ExamineRequest) => examine(this.node, request)),
+      hold: (call) => this.node.lender.serve(call),
       listFiles: forGateway(async () => ({ files: await this.node.parts.stores.folders.list() })),
     };
   }
@@ -138,10 +148,10 @@ export class ControlService {
 }
 
 const forGateway =
-  <T>(answer: () => Promise<T>): handleUnaryCall<Empty, T> =>
+  <Request, T>(answer: (request: Request) => Promise<T>): handleUnaryCall<Request, T> =>
   (call, respond) => {
     if (peerOf(call)?.role !== "gateway") return respond(onlyFor("gateway"));
-    answer().then(
+    answer(call.request).then(
       (response) => respond(null, response),
       (error: unknown) => respond({ code: status.INTERNAL, details: messageOf(error) }),
     );

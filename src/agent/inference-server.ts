@@ -4,7 +4,7 @@ import { createServer, type Server } from "node:https";
 import type { TLSSocket } from "node:tls";
 import { BerthError, messageOf, toBerthError } from "../api/errors.ts";
 import { formatDuration } from "../api/units.ts";
-import { identityOf } from "../rpc/identity.ts";
+import { identityOf, type Identity } from "../rpc/identity.ts";
 import {
   encodeError,
   ERROR_FIELD,
@@ -20,28 +20,38 @@ import { abortOnAbandon } from "../runtime/http.ts";
 import { pause } from "../runtime/time.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import type { Node } from "./node.ts";
+import { acceptTunnel } from "./splits/tunnel.ts";
 
 /** What a chat template may add to a request, such as a default system prompt or instructions for tools. */
 const TEMPLATE_TOKENS = 256;
 /** A dying engine's socket closes a moment before its end is known. */
 const OBITUARY_WAIT_MS = 1000;
 
-/** The only way to an engine: the gateway's requests, each under a lease. */
+/** The only way to an engine: the gateway's requests, each under a lease, and other agents' tunnels to their shards. */
 export async function serveInference(
   node: Node,
   address: Address,
   keyring: Keyring,
   stallTimeoutMs: number,
 ): Promise<Server> {
+  const callers = new WeakMap<object, Identity>();
   const server = createServer(
     { ...keyring.current, requestCert: true, keepAliveTimeout: 120_000 },
     (request, response) => {
+      if (callers.get(request.socket)?.role !== "gateway") return void request.socket.destroy();
       answer(node, request, response, stallTimeoutMs).catch((error: unknown) => refuse(response, toBerthError(error)));
     },
   );
   keyring.changes.subscribe(() => server.setSecureContext(keyring.current));
   server.prependListener("secureConnection", (socket: TLSSocket) => {
-    if (identityOf(socket.getPeerCertificate())?.role !== "gateway") socket.destroy();
+    const caller = identityOf(socket.getPeerCertificate());
+    if (caller && caller.role !== "operator") callers.set(socket, caller);
+    else socket.destroy();
+  });
+  server.on("upgrade", (request: IncomingMessage, socket: TLSSocket) => {
+    const caller = callers.get(socket);
+    if (caller?.role === "agent") acceptTunnel(request, socket, (ticket) => node.lender.portFor(ticket, caller.node));
+    else socket.destroy();
   });
   await once(server.listen(address), "listening");
   return server;

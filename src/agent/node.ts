@@ -1,43 +1,24 @@
-import { splitArguments } from "../api/engine-args.ts";
 import { BerthError } from "../api/errors.ts";
-import { homeKey, placementSpecSchema, type PlacementSpec } from "../api/model-placement.ts";
+import { homeKey, placementSpecSchema } from "../api/model-placement.ts";
 import { refusalFor, SUSPENDED } from "../api/readiness.ts";
 import { keyOf } from "../api/resource.ts";
-import { parseDuration } from "../api/units.ts";
-import { engineProcessBytes, estimateMemory, runSettings } from "../gguf/sizing.ts";
-import type { DesiredModel, DesiredState, Home } from "../rpc/generated/berth.ts";
-import type { Logger } from "../runtime/log.ts";
+import { anatomyBytes } from "../gguf/extras.ts";
+import { runSettings } from "../gguf/sizing.ts";
+import type { Corrections } from "../planner/footprint.ts";
+import type { DesiredModel, DesiredState, Peer } from "../rpc/generated/berth.ts";
 import { Changes, within } from "../runtime/time.ts";
 import { Arbiter, type Lease, type LeaseRequest } from "./arbiter/arbiter.ts";
-import type { Policy } from "./arbiter/snapshot.ts";
-import type { Definition, Observer } from "./arbiter/workload.ts";
 import { chooseWarm, Prewarmer, warmBudget, type Warmable } from "./cache/prewarmer.ts";
+import { correctionKey } from "./corrections.ts";
+import { defineHome } from "./definition.ts";
 import { hostMemoryBytes } from "./devices/host-memory.ts";
-import type { DeviceMonitor } from "./devices/monitor.ts";
-import { EngineRun } from "./engines/engine-run.ts";
-import type { Engine } from "./engines/engine.ts";
-import { ModelFiles, type Stores } from "./models/model-files.ts";
-
-export interface NodeModel {
-  desired: DesiredModel;
-  spec: PlacementSpec;
-  files: ModelFiles;
-  /** The most that an engine was seen to hold, by revision. */
-  peaks: Map<string, number>;
-}
-
-export interface NodeParts {
-  engine: Engine;
-  monitor: DeviceMonitor;
-  stores: Stores;
-  policy: Policy;
-  observer: Observer;
-  log: Logger;
-}
+import type { EngineRun } from "./engines/engine-run.ts";
+import { Bundle, sourcesKey } from "./models/bundle.ts";
+import { workloadId, type NodeModel, type NodeParts, type Workshop } from "./node-parts.ts";
+import { Profiler } from "./profile/profiler.ts";
+import { Lender } from "./splits/lender.ts";
 
 const VERIFY_TIMEOUT_MS = 30_000;
-
-export const workloadId = (uid: string, home: string): string => `${uid}/${home}`;
 
 /** Turns the desired state into files on disk, models for the arbiter, and a set to keep warm. */
 export class Node {
@@ -46,10 +27,25 @@ export class Node {
   readonly arbiter: Arbiter<EngineRun>;
   readonly prewarmer: Prewarmer;
   readonly models = new Map<string, NodeModel>();
+  readonly lender: Lender;
+  readonly profiler: Profiler;
+  private readonly workshop: Workshop;
+  private peers: readonly Peer[] = [];
   private prewarmBudgetBytes: number | undefined;
+  private readonly dryRuns = new Set<string>();
+  private lastDryRun = Promise.resolve();
 
   constructor(readonly parts: NodeParts) {
     this.arbiter = new Arbiter(parts.monitor, parts.policy, parts.observer);
+    this.workshop = {
+      ...parts,
+      arbiter: this.arbiter,
+      peerOf: (node) => this.peers.find((peer) => peer.node === node),
+      onUnreachable: (node) => this.profiler.doubt(node),
+      refresh: () => this.refresh(),
+    };
+    this.lender = new Lender(this.workshop);
+    this.profiler = new Profiler(this.workshop, () => this.changes.notify());
     const isLoading = (): boolean => this.arbiter.list().some(({ phase }) => phase === "loading");
     this.prewarmer = new Prewarmer(isLoading, () => this.changes.notify(), parts.log);
     parts.monitor.changes.subscribe(() => this.arbiter.reconsider());
@@ -64,7 +60,19 @@ export class Node {
     for (const [uid, model] of wanted) this.models.set(uid, model);
     this.parts.monitor.reserveBytes = state.reserveBytes;
     this.prewarmBudgetBytes = state.prewarmBudgetBytes;
+    this.peers = state.peers;
+    this.lender.assign(state.shares);
+    this.profiler.assign(state.peers, state.survey);
     this.refresh();
+  }
+
+  correctionsOf({ files: { state }, spec }: NodeModel): Corrections {
+    const { corrections, engine } = this.parts;
+    if (!state.whole) return { excessBytes: {} };
+    const { kvScale, excessBytes } = corrections.get(
+      correctionKey(state.stamp, runSettings(state.anatomy.model, spec), engine.version),
+    );
+    return { kvScale, excessBytes };
   }
 
   async acquire(uid: string, home: string, request: LeaseRequest<EngineRun>): Promise<Lease<EngineRun>> {
@@ -84,7 +92,7 @@ export class Node {
   /** Ranks the files again, since use changes which are worth keeping in RAM. */
   rewarm(): void {
     const candidates = [...this.models.values()].flatMap(({ desired, spec, files }): Warmable[] => {
-      const { state, stamp = "" } = files;
+      const { state } = files;
       if (!state.whole || desired.homes.length === 0 || spec.prewarm === "Never" || spec.residency === "Suspended")
         return [];
       const uses = desired.homes.map(
@@ -93,9 +101,9 @@ export class Node {
       const paths = state.parts.map(({ path }) => path);
       return [
         {
-          stamp,
+          stamp: state.stamp,
           paths,
-          bytes: state.shape.fileBytes,
+          bytes: anatomyBytes(state.anatomy),
           always: spec.prewarm === "Always",
           priority: spec.priority,
           lastUsedAt: Math.max(...uses),
@@ -119,56 +127,38 @@ export class Node {
       tokenProblem: desired.tokenProblem,
     };
     const known = this.models.get(desired.uid);
-    if (known?.spec.source === spec.source && known.spec.sha256 === spec.sha256) {
+    if (known && sourcesKey(known.spec) === sourcesKey(spec)) {
       known.files.update(demand);
       return { ...known, desired, spec };
     }
-    const files = new ModelFiles(desired.namespace, spec, demand, this.parts.stores, () => this.refresh());
-    return { desired, spec, files, peaks: new Map() };
+    const files = new Bundle(desired.namespace, spec, demand, this.parts.stores, () => this.refresh());
+    return { desired, spec, files };
   }
 
   private refresh(): void {
     const models = [...this.models.values()].filter(({ spec }) => spec.residency !== "Suspended");
     this.arbiter.define(
-      models.flatMap((model) => model.desired.homes.flatMap((home) => this.define(model, home) ?? [])),
+      models.flatMap((model) => model.desired.homes.flatMap((home) => defineHome(model, home, this.workshop) ?? [])),
     );
+    for (const model of this.models.values()) this.dryRun(model);
     this.rewarm();
     this.changes.notify();
   }
 
-  private define({ desired, spec, files, peaks }: NodeModel, home: Home): Definition<EngineRun> | undefined {
-    const { engine, monitor } = this.parts;
-    const device = monitor.devices.find(({ id }) => id === home.shards[0]?.device);
-    if (!files.state.whole || !device) return undefined;
-    const { shape, parts } = files.state;
-    const settings = runSettings(shape, spec);
-    const args = splitArguments(spec.args);
-    const revision = JSON.stringify([files.stamp, settings, device.id, args]);
-    // The agent's own sizing, and not the shard's, since a file may change while the operator is away.
-    const estimateBytes = estimateMemory(shape, settings, device.kind).totalBytes;
-    const chargedBytes = (): number => Math.max(estimateBytes, peaks.get(revision) ?? 0);
-    const observed = (bytes: number): void => {
-      if (bytes <= chargedBytes()) return;
-      peaks.set(revision, bytes);
+  /** The header tells the cache of a familiar architecture exactly. Of any other, the engine knows better. */
+  private dryRun({ files: { state }, spec }: NodeModel): void {
+    const { engine, corrections } = this.parts;
+    if (!state.whole || state.anatomy.model.isFamiliar) return;
+    const [shape, settings] = [state.anatomy.model, runSettings(state.anatomy.model, spec)];
+    const key = correctionKey(state.stamp, settings, engine.version);
+    if (this.dryRuns.has(key) || corrections.get(key).kvScale !== undefined) return;
+    this.dryRuns.add(key);
+    // One at a time, since a folder may bring hundreds of models at once.
+    this.lastDryRun = this.lastDryRun.then(async () => {
+      const kvScale = await engine.kvScale(state.paths.model, shape, settings);
+      if (kvScale === undefined) return;
+      corrections.update(key, { kvScale });
       this.refresh();
-    };
-    const launch = { name: desired.name, path: parts[0]?.path ?? "", shape, settings, device, args };
-    // On a GPU a primed engine would hold a driver context, which has not been shown to be safe.
-    const canPrime = device.kind === "Cpu" && spec.prewarm !== "Never";
-    return {
-      id: workloadId(desired.uid, homeKey(home)),
-      revision,
-      terms: {
-        name: keyOf(desired),
-        claim: { [device.id]: chargedBytes() },
-        primedClaim: canPrime ? { [device.id]: engineProcessBytes(shape) } : undefined,
-        pinned: spec.residency === "Pinned",
-        priority: spec.priority,
-        idleTimeoutMs: parseDuration(spec.idleTimeout),
-        slots: settings.slots,
-        contextTokens: shape.causal ? settings.context : Infinity,
-      },
-      createRun: () => new EngineRun(engine, launch, { estimateBytes, chargedBytes, observed }, monitor),
-    };
+    });
   }
 }

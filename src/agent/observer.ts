@@ -49,11 +49,8 @@ export function addNodeGauges(metrics: Metrics, node: Node): void {
   const perHome = (name: string, help: string, read: (workload: WorkloadView) => number): void =>
     metrics.gauge(name, help, ["model", "device"], () =>
       node.arbiter
-        .list()
-        .map((workload) => [
-          { model: workload.terms.name, device: Object.keys(workload.terms.claim).join() },
-          read(workload),
-        ]),
+        .holders()
+        .map((workload) => [{ model: workload.terms.name, device: workload.terms.devices.join() }, read(workload)]),
     );
   perHome("model_resident", "1 while the model is loaded.", ({ phase }) => Number(phase === "resident"));
   perHome("model_primed", "1 while its engine is started and held.", ({ phase }) => Number(phase === "primed"));

@@ -1,8 +1,10 @@
 import { homeKey } from "../api/model-placement.ts";
 import { sum } from "../api/units.ts";
-import type { Shape } from "../gguf/shape.ts";
-import { estimateMemory, runSettings } from "../gguf/sizing.ts";
+import { anatomyBytes, type Anatomy } from "../gguf/extras.ts";
+import { runSettings, type SizingSpec } from "../gguf/sizing.ts";
+import { anchorOf } from "../planner/charges.ts";
 import { bytesOn } from "../planner/claims.ts";
+import type { Corrections } from "../planner/footprint.ts";
 import type {
   DeviceUse,
   HomeReport,
@@ -12,11 +14,12 @@ import type {
   Report,
   Sizing,
 } from "../rpc/generated/berth.ts";
-import { availableOn } from "./arbiter/ledger.ts";
-import { isPrimed } from "./arbiter/snapshot.ts";
+import { isGathering, isPrimed } from "./arbiter/snapshot.ts";
 import type { Workload } from "./arbiter/workload.ts";
+import { lockableBytes } from "./devices/host-memory.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
-import { workloadId, type Node, type NodeModel } from "./node.ts";
+import { workloadId, type NodeModel } from "./node-parts.ts";
+import type { Node } from "./node.ts";
 
 /** What the agent reports besides its models and devices. */
 export type Circumstances = Pick<Report, "warnings" | "fault" | "stopping" | "offer">;
@@ -27,9 +30,23 @@ export function buildReport(node: Node, circumstances: Circumstances): Report {
   return {
     devices: monitor.devices.map((device) => {
       const { id, name, kind, totalBytes } = device;
-      return { id, name, kind, totalBytes, allocatableBytes: monitor.capacityOf(device), problem: problems.get(id) };
+      return {
+        id,
+        name,
+        kind,
+        totalBytes,
+        allocatableBytes: monitor.capacityOf(device),
+        problem: problems.get(id),
+        ...node.profiler.speedOf(device),
+      };
     }),
-    engines: [{ name: engine.name, version: engine.version }],
+    engines: [{ name: engine.name, version: engine.version, splitsOverNodes: engine.workerProgram !== undefined }],
+    ram: {
+      id: monitor.ram.id,
+      allocatableBytes: monitor.capacityOf(monitor.ram),
+      lockableBytes: lockableBytes("self"),
+    },
+    links: node.profiler.links(),
     models: [...node.models.values()].map((model) => reportModel(node, model)),
     ...circumstances,
   };
@@ -56,9 +73,8 @@ export function buildLiveStatus(node: Node): LiveStatus {
 }
 
 export function deviceUse({ parts, arbiter }: Node): DeviceUse[] {
-  const [views, workloads] = [parts.monitor.views(), arbiter.list()];
-  const available = availableOn(views, workloads);
-  return views.map(({ id, outsideBytes, problem }) => ({
+  const [workloads, available] = [arbiter.holders(), arbiter.available()];
+  return parts.monitor.views().map(({ id, outsideBytes, problem }) => ({
     id,
     claimedBytes: sum(workloads, ({ held }) => bytesOn(held, id)),
     outsideBytes: problem ? undefined : (outsideBytes ?? undefined),
@@ -71,28 +87,21 @@ function reportModel(node: Node, model: NodeModel): ModelReport {
   return {
     uid: model.desired.uid,
     generation: model.desired.generation,
-    sizing: state.shape && size(state.shape, model),
+    sizing: state.anatomy && describeSizing(state.anatomy, model.spec, node.correctionsOf(model)),
     notReady: state.whole ? undefined : state.notReady,
     download: state.whole ? undefined : state.download,
     homes: homesOf(node, model).map(({ report }) => report),
   };
 }
 
-function size(shape: Shape, { spec }: NodeModel): Sizing {
-  const settings = runSettings(shape, spec);
-  const { kind, family, quantization, parameters, fileBytes, trainedContext } = shape;
+export function describeSizing(anatomy: Anatomy, spec: SizingSpec, corrections?: Corrections): Sizing {
+  const { kind, family, quantization, parameters, trainedContext } = anatomy.model;
+  const contextLength = Math.min(runSettings(anatomy.model, spec).context, trainedContext);
+  const { model, projector, draft, adapters } = anatomy;
   return {
-    facts: {
-      kind,
-      family,
-      quantization,
-      parameters,
-      fileBytes,
-      contextLength: Math.min(settings.context, trainedContext),
-    },
-    layers: shape.layers.length + 1,
-    onCpu: estimateMemory(shape, settings, "Cpu"),
-    onGpu: estimateMemory(shape, settings, "Gpu"),
+    facts: { kind, family, quantization, parameters, fileBytes: anatomyBytes(anatomy), contextLength },
+    anatomy: { model, projector, draft, adapters },
+    corrections,
   };
 }
 
@@ -100,19 +109,21 @@ function homesOf(
   node: Node,
   { desired, files }: NodeModel,
 ): { workload: Workload<EngineRun>; report: HomeReport; device: string }[] {
-  const isWarm = node.prewarmer.isWarm(files.stamp ?? "");
+  const isWarm = files.state.whole && node.prewarmer.isWarm(files.state.stamp);
   return desired.homes.flatMap((home) => {
     const key = homeKey(home);
     const workload = node.arbiter.get(workloadId(desired.uid, key));
     if (!workload || workload.removed) return [];
     const report: HomeReport = { key, phase: phaseOf(workload, isWarm), failure: workload.failure?.message };
-    return [{ workload, report, device: home.shards[0]?.device ?? "" }];
+    return [{ workload, report, device: anchorOf(home)?.device ?? "" }];
   });
 }
 
-function phaseOf({ phase, failure }: Workload<EngineRun>, isWarm: boolean): HomeReport["phase"] {
+function phaseOf(workload: Workload<EngineRun>, isWarm: boolean): HomeReport["phase"] {
+  const { phase, failure } = workload;
   if (phase === "resident") return "Resident";
   if (phase === "loading") return "Loading";
   if (failure) return "Failed";
+  if (isGathering(workload)) return "Loading";
   return isWarm ? "Warm" : "Cold";
 }

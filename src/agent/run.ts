@@ -2,6 +2,7 @@ import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { serve } from "../rpc/channel.ts";
 import { AgentService } from "../rpc/generated/berth.ts";
+import type { Keyring } from "../rpc/keyring.ts";
 import type { Address } from "../runtime/address.ts";
 import { Children, type Command } from "../runtime/children.ts";
 import { serveHealth } from "../runtime/health.ts";
@@ -11,10 +12,10 @@ import { pause, repeat, untilAborted } from "../runtime/time.ts";
 import { keepAnnouncing, type Announcement } from "./announcer.ts";
 import type { Policy } from "./arbiter/snapshot.ts";
 import { ControlService } from "./control-service.ts";
-import { takeInventory, type DeviceChoice, type Inventory } from "./devices/inventory.ts";
+import { CorrectionStore } from "./corrections.ts";
+import { ramOf, takeInventory, type DeviceChoice, type Inventory } from "./devices/inventory.ts";
 import { DeviceMonitor } from "./devices/monitor.ts";
-import type { Engine } from "./engines/engine.ts";
-import { LlamaBuild } from "./engines/llama-build.ts";
+import { LlamaBuild } from "../llama/build.ts";
 import { llamaCppEngine } from "./engines/llama-cpp.ts";
 import { openKeyring, type AgentIdentity } from "./identity.ts";
 import { serveInference } from "./inference-server.ts";
@@ -23,7 +24,9 @@ import { ModelFolders } from "./models/folders.ts";
 import { Web } from "./models/web.ts";
 import { Node } from "./node.ts";
 import { addNodeGauges, createObserver } from "./observer.ts";
+import { openProfile } from "./profile/profiler.ts";
 import { SavedState } from "./saved-state.ts";
+import { TensorCache } from "./splits/tensor-cache.ts";
 
 export interface AgentConfig {
   stateDir: string;
@@ -41,6 +44,7 @@ export interface AgentConfig {
   allowedHosts: string[];
   hubEndpoint?: string;
   policy: Policy;
+  tensorCacheBytes: number;
   stallTimeoutMs: number;
   shutdownGraceMs: number;
   berth: Command;
@@ -59,7 +63,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   const build = await LlamaBuild.inspect(config.llamaServer, children.scratchDir);
   const inventory = await takeInventory(build, config.devices);
   const metrics = new Metrics();
-  const node = await createNode(config, inventory, llamaCppEngine(build, children), metrics, log);
+  const node = await createNode(config, { inventory, build, children, keyring, metrics, log });
   const saved = new SavedState(stateDir);
   const state = await saved.read();
   if (state) node.apply(state);
@@ -98,14 +102,19 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   await pause(100);
 }
 
-async function createNode(
-  config: AgentConfig,
-  { devices }: Inventory,
-  engine: Engine,
-  metrics: Metrics,
-  log: Logger,
-): Promise<Node> {
-  const monitor = new DeviceMonitor(devices);
+interface Surroundings {
+  inventory: Inventory;
+  build: LlamaBuild;
+  children: Children;
+  keyring: Keyring;
+  metrics: Metrics;
+  log: Logger;
+}
+
+async function createNode(config: AgentConfig, surroundings: Surroundings): Promise<Node> {
+  const { inventory, build, children, keyring, metrics, log } = surroundings;
+  const monitor = new DeviceMonitor(inventory.devices, ramOf(inventory.devices, config.devices));
+  const engine = llamaCppEngine(build, children, monitor.selectors);
   await monitor.measureAll();
   const stores = {
     folders: new ModelFolders([...config.modelFolders, ...config.offeredFolders]),
@@ -116,6 +125,11 @@ async function createNode(
     engine,
     monitor,
     stores,
+    corrections: await CorrectionStore.open(config.stateDir, log),
+    profile: await openProfile(config.stateDir),
+    probePath: join(config.stateDir, "speed-probe.gguf"),
+    tensorCache: new TensorCache(join(config.stateDir, "tensors"), config.tensorCacheBytes),
+    keyring,
     policy: config.policy,
     observer: createObserver(metrics, log),
     log,

@@ -19,6 +19,25 @@ const savedSchema = z.object({
       homes: z.array(homeSchema),
     }),
   ),
+  shares: z
+    .array(
+      z.object({
+        uid: z.string(),
+        name: z.string(),
+        home: z.string(),
+        head: z.string(),
+        devices: z.array(z.string()),
+        pinned: z.boolean(),
+        priority: z.int(),
+      }),
+    )
+    .default([]),
+  peers: z
+    .array(
+      z.object({ node: z.string(), membership: z.string().optional(), control: z.string(), inference: z.string() }),
+    )
+    .default([]),
+  survey: z.boolean().default(false),
 });
 
 /** The last desired state, so that an agent that restarts while the operator is away still serves. */

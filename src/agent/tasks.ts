@@ -1,7 +1,8 @@
 import { BerthError } from "../api/errors.ts";
 import { keyOf } from "../api/resource.ts";
 import type { TaskRequest, TaskResult } from "../rpc/generated/berth.ts";
-import { workloadId, type Node } from "./node.ts";
+import { workloadId } from "./node-parts.ts";
+import type { Node } from "./node.ts";
 
 /** Carries out one GpuTask at one home. */
 export function runTask(node: Node, task: TaskRequest, signal: AbortSignal): Promise<TaskResult> {
@@ -62,15 +63,15 @@ async function load(
 /** The unpinned models that are loaded on the same devices. A task sees only those of its own namespace. */
 function residentNeighbours(node: Node, uid: string, home: string): { id: string; name: string }[] {
   const id = workloadId(uid, home);
-  const [model, devices] = [node.models.get(uid), Object.keys(node.arbiter.get(id)?.terms.claim ?? {})];
+  const [model, devices] = [node.models.get(uid), node.arbiter.get(id)?.terms.devices ?? []];
   const ownNames = new Set(
     [...node.models.values()]
       .filter(({ desired }) => desired.namespace === model?.desired.namespace)
       .map(({ desired }) => keyOf(desired)),
   );
   return node.arbiter
-    .list()
+    .holders()
     .filter((other) => other.id !== id && other.phase === "resident" && !other.terms.pinned)
-    .filter(({ terms, held }) => ownNames.has(terms.name) && devices.some((device) => device in held))
+    .filter(({ terms }) => ownNames.has(terms.name) && devices.some((device) => terms.devices.includes(device)))
     .map((other) => ({ id: other.id, name: other.terms.name }));
 }

@@ -20,3 +20,15 @@ export const orderBy =
     }
     return 0;
   };
+
+/** The least whole number in a range for which a test holds that, once true, stays true. */
+export function firstTrue(least: number, most: number, holds: (value: number) => boolean): number | undefined {
+  if (least > most || !holds(most)) return undefined;
+  let [low, high] = [least, most];
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2);
+    if (holds(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

@@ -11,6 +11,7 @@ const REFUSALS = {
   method_not_allowed: { status: 405, retry: false },
   request_too_large: { status: 413, retry: false },
   model_does_not_fit: { status: 422, retry: false },
+  out_of_memory: { status: 422, retry: false },
   model_unusable: { status: 422, retry: false },
   model_suspended: { status: 422, retry: false },
   queue_full: { status: 429, retry: true },

@@ -20,12 +20,33 @@ export const nodeSpecSchema = z.object({
     .optional(),
 });
 
+/** The id of a node's RAM, be it a device that takes models or only the place of what a GPU's models keep there. */
+export const CPU = "cpu";
+
+export const kindOfDevice = (id: string): DeviceKind => (id === CPU ? "Cpu" : "Gpu");
+
 const deviceSchema = z.object({
   id: z.string().describe("The UUID of an NVIDIA GPU, the engine's name for another GPU, or cpu."),
   name: z.string().describe("The product name."),
   kind: z.enum(["Gpu", "Cpu"]).describe("A Cpu device is a quota of the node's RAM."),
   totalBytes: bytes.describe("All of its memory."),
   allocatableBytes: bytes.describe("Its memory less the reserve."),
+  bytesPerSecond: bytes
+    .describe("How fast it reads weights while generating. Measured when a plan first needs it.")
+    .optional(),
+});
+
+const linkSchema = z.object({
+  node: z.string().describe("The other node."),
+  latencyMicroseconds: z.int().describe("The time of a round trip.").optional(),
+  bytesPerSecond: bytes.describe("Its bandwidth.").optional(),
+  problem: z.string().describe("Why it cannot be used.").optional(),
+});
+
+const engineSchema = z.object({
+  name: z.string().describe("The engine."),
+  version: z.string().describe("Its build."),
+  splitsOverNodes: z.boolean().describe("Whether the build has RPC and its worker program.").optional(),
 });
 
 export const nodeStatusSchema = z.object({
@@ -38,9 +59,19 @@ export const nodeStatusSchema = z.object({
     .describe("Where the agent listens, with mutual TLS.")
     .optional(),
   devices: z.array(deviceSchema).describe("What models can be placed on."),
-  engines: z
-    .array(z.object({ name: z.string().describe("The engine."), version: z.string().describe("Its build.") }))
-    .describe("The engines that the agent can run."),
+  ram: z
+    .object({
+      id: z.string().describe("cpu, or the id of a GPU that shares the node's RAM."),
+      allocatableBytes: bytes.describe("How much of it models may take."),
+      lockableBytes: bytes.describe("How much an engine may lock. Absent if there is no limit.").optional(),
+    })
+    .describe("What a model's needs of RAM are charged to.")
+    .optional(),
+  links: z
+    .array(linkSchema)
+    .describe("Connections to other agents. Measured when a split first needs them.")
+    .optional(),
+  engines: z.array(engineSchema).describe("The engines that the agent can run."),
   summary: z
     .object({
       devices: z.string().describe("The devices' names."),
@@ -55,6 +86,8 @@ export const nodeStatusSchema = z.object({
 export type NodeSpec = z.infer<typeof nodeSpecSchema>;
 export type NodeStatus = z.infer<typeof nodeStatusSchema>;
 export type NodeDevice = z.infer<typeof deviceSchema>;
+export type NodeLink = z.infer<typeof linkSchema>;
+export type NodeRam = NonNullable<NodeStatus["ram"]>;
 export type DeviceKind = NodeDevice["kind"];
 
 export interface GpuNode {

@@ -3,13 +3,19 @@ import { conditionsSchema } from "./conditions.ts";
 import { engineArgsSchema } from "./engine-args.ts";
 import { bytes, celRules, duration, objectName, patterned } from "./fields.ts";
 import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
-import { SOURCE, SOURCE_HINT } from "./source.ts";
+import { isLocal, SOURCE, SOURCE_HINT } from "./source.ts";
 
 export const DEFAULT_CONTEXT_LENGTH = 8192;
 
 export const sourceSchema = patterned(SOURCE, SOURCE_HINT, 4096);
+export const NO_PROJECTOR = "none";
+/** The most that llama.cpp takes. */
+export const MAX_SHARDS = 16;
 export const contextLengthSchema = z.int().min(16).max(16_777_216);
 export const kvCacheSchema = z.enum(["f16", "q8_0", "q4_0"]);
+
+export const splitSchema = z.enum(["Auto", "WithinNode", "Never"]);
+export const cpuOffloadSchema = z.enum(["Never", "Experts", "Layers"]);
 
 export const placementSpecSchema = z
   .object({
@@ -60,13 +66,51 @@ export const placementSpecSchema = z
       .record(z.string(), z.string())
       .describe("Labels that a GpuNode, or the Node of its name, must have.")
       .optional(),
+    split: splitSchema
+      .default("Auto")
+      .describe("Auto splits it over devices, then nodes, only when needed. WithinNode and Never allow less."),
+    cpuOffload: cpuOffloadSchema
+      .default("Never")
+      .describe("What may stay in RAM if a node's GPUs are too small: Experts, or those and then whole Layers."),
+    projector: patterned(new RegExp(`^${NO_PROJECTOR}$|${SOURCE.source}`), `${NO_PROJECTOR}, ${SOURCE_HINT}`, 4096)
+      .describe("The source of its vision or audio projector, or none. By default it is looked for beside the model.")
+      .optional(),
+    draft: sourceSchema.describe("The source of a small model for speculative decoding.").optional(),
+    adapters: z
+      .array(sourceSchema)
+      .max(8)
+      .describe("The sources of LoRA adapters, all of which are applied.")
+      .optional(),
+    devices: z
+      .array(z.string().min(1).max(384))
+      .min(1)
+      .max(MAX_SHARDS)
+      .describe("The devices to use, in layer order: NODE/DEVICE, or DEVICE for those of any one node.")
+      .optional(),
+    tensorSplit: z
+      .array(z.number().positive().max(1e12))
+      .min(1)
+      .max(MAX_SHARDS)
+      .describe("Each device's proportion of the layers. Without `devices`, it applies to a node's first devices.")
+      .optional(),
+    mlock: z.boolean().describe("Locks the weights that are in RAM, so that the system cannot drop them.").optional(),
     args: engineArgsSchema.describe("Further arguments for the engine, from an allow-list.").optional(),
   })
   .meta(
-    celRules({
-      rule: "!self.source.startsWith('file://') || !(has(self.sha256) || has(self.tokenSecretRef))",
-      message: "sha256 and tokenSecretRef apply to downloads, not to a file:// source",
-    }),
+    celRules(
+      {
+        rule: "!self.source.startsWith('file://') || !(has(self.sha256) || has(self.tokenSecretRef))",
+        message: "sha256 and tokenSecretRef apply to downloads, not to a file:// source",
+      },
+      {
+        rule: "!has(self.devices) || !has(self.tensorSplit) || size(self.devices) == size(self.tensorSplit)",
+        message: "tensorSplit must have one value for each of the devices",
+      },
+      {
+        rule: "self.split != 'Never' || !(has(self.devices) && size(self.devices) > 1 || has(self.tensorSplit) && size(self.tensorSplit) > 1)",
+        message: "split is Never, so devices and tensorSplit may name only one device",
+      },
+    ),
   );
 
 export const memorySchema = z.object({
@@ -74,6 +118,21 @@ export const memorySchema = z.object({
   kvBytes: bytes.describe("The KV cache."),
   computeBytes: bytes.describe("Working buffers, and the overhead of the engine and driver."),
   totalBytes: bytes.describe("Their sum."),
+  hostBytes: bytes.describe("The part of the sum that is RAM beside GPUs.").optional(),
+  extras: z
+    .array(
+      z.object({
+        name: z.string().describe("projector or draft."),
+        weightsBytes: bytes.describe("Its tensors."),
+        workingBytes: bytes.describe("Its cache and buffers."),
+      }),
+    )
+    .describe("The parts of the sum that further files take.")
+    .optional(),
+  uncertain: z
+    .boolean()
+    .describe("Its architecture is unfamiliar, and the engine has not confirmed the figures.")
+    .optional(),
 });
 
 export const shardSchema = z.object({
@@ -81,11 +140,13 @@ export const shardSchema = z.object({
   device: z.string().describe("The id of a device of that node."),
   layers: z.int().describe("How many layers, the output layer included."),
   bytes: bytes.describe("The estimated memory that they take."),
+  hostBytes: bytes.describe("The node's RAM that goes with them, if the device is a GPU.").optional(),
 });
 
 export const homeSchema = z.object({
   head: z.string().describe("The node that takes the requests."),
   shards: z.array(shardSchema).describe("The parts of the model, in layer order."),
+  cpuExperts: z.int().describe("How many of the first layers keep their experts in the head's RAM.").optional(),
 });
 
 export const modelFactsSchema = z.object({
@@ -127,6 +188,7 @@ export type PlacementStatus = z.infer<typeof placementStatusSchema>;
 export type KvCacheType = z.infer<typeof kvCacheSchema>;
 export type Memory = z.infer<typeof memorySchema>;
 export type Home = z.infer<typeof homeSchema>;
+export type Shard = z.infer<typeof shardSchema>;
 export type ModelFacts = z.infer<typeof modelFactsSchema>;
 export type ModelKind = ModelFacts["kind"];
 export type Phase = z.infer<typeof phaseSchema>;
@@ -145,8 +207,18 @@ export const MODEL_PLACEMENTS: Kind<ModelPlacement> = {
 
 export const homesOf = (placement: ModelPlacement): Home[] => placement.status?.homes ?? [];
 
-/** Names a home among those of its model: no two share their first device. */
-export const homeKey = ({ shards: [first] }: Home): string => `${first?.node ?? ""}/${first?.device ?? ""}`;
+/** Names a home among those of its model: no two share their last device. */
+export const homeKey = ({ shards }: Home): string => shards.slice(-1).map(spotOf).join();
+
+export const spotOf = ({ node, device }: Pick<Shard, "node" | "device">): string => `${node}/${device}`;
+
+export const nodesOf = ({ shards }: { shards: readonly Pick<Shard, "node">[] }): string[] => [
+  ...new Set(shards.map(({ node }) => node)),
+];
+
+/** Such a file may be missing on one node, and different on another. */
+export const needsLocalFiles = ({ source, projector = "", draft = "", adapters = [] }: PlacementSpec): boolean =>
+  [source, projector, draft, ...adapters].some(isLocal);
 
 /** The phase of a model with several homes: that of the one which would answer soonest. */
 export function bestPhase(phases: readonly Phase[]): Phase | undefined {

@@ -65,6 +65,7 @@ async function run(options: AgentOptions, command: Command): Promise<void> {
       maxQueued,
       maxPrimed,
     },
+    tensorCacheBytes: options.tensorCache,
     stallTimeoutMs: options.stallTimeout,
     shutdownGraceMs: options.shutdownGrace,
     berth: BERTH,

@@ -101,6 +101,8 @@ export interface AgentTuning {
   stallTimeout: number;
   maxQueued: number;
   maxPrimed: number;
+  hostMemory?: number;
+  tensorCache: number;
 }
 
 export const agentTuning = (): Option[] => [
@@ -115,6 +117,13 @@ export const agentTuning = (): Option[] => [
   new Option("--max-primed <n>", "engines started ahead of need on each node; 0 turns priming off")
     .argParser(integer(0, 64))
     .default(3),
+  new Option(
+    "--host-memory <size>",
+    "the RAM that models on GPUs may take besides (default: all but a reserve)",
+  ).argParser(size),
+  new Option("--tensor-cache <size>", "disk for the tensors that splits have sent to each node")
+    .argParser(size)
+    .default(size("64Gi"), "64Gi"),
 ];
 
 /** The gateway's flags that `berth up` also takes. */

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { gguf } from "@huggingface/gguf";
 import fc from "fast-check";
 import { afterAll, expect, test } from "vitest";
-import { u32, u64 } from "../../test/support/gguf-writer.ts";
+import { u32, u64 } from "./writer.ts";
 import { writeModel } from "../../test/support/models.ts";
 import { ModelProblem } from "../api/readiness.ts";
 import { readHeader } from "./header.ts";

@@ -1,3 +1,5 @@
+import { orderBy } from "../api/collections.ts";
+
 const PART = /-(\d{5})-of-(\d{5})(\.gguf)$/i;
 const MAX_PARTS = 999;
 
@@ -20,3 +22,30 @@ export const stemOf = (path: string): string =>
     .slice(path.lastIndexOf("/") + 1)
     .replace(PART, "")
     .replace(/\.gguf$/i, "");
+
+const QUANTIZATION = /(^|[-_.])(ud-)?(i?q\d\w*|b?fp?\d\d|mxfp4\w*)(?=$|[-.])/g;
+
+/** What the files of one model have in common, whatever their quantisation. */
+const baseName = (path: string): string =>
+  stemOf(path)
+    .toLowerCase()
+    .replace(QUANTIZATION, "")
+    .replace(/mmproj(-model)?|[^a-z0-9]/g, "");
+
+/** The projector among a model's neighbours: one named after it, or a nameless one if it has no other model to go with. */
+export function projectorBeside(model: string, neighbours: readonly string[]): string | undefined {
+  const projectors = neighbours.filter((path) => /mmproj[^/]*\.gguf$/i.test(path));
+  if (projectors.length === 0) return undefined;
+  const name = baseName(model);
+  const isAlone = neighbours.filter(isModelFile).every((other) => baseName(other) === name);
+  return projectors
+    .filter((path) => baseName(path) === name || (isAlone && name.startsWith(baseName(path))))
+    .sort(
+      orderBy(
+        (path) => baseName(path) !== name,
+        // Half precision loses nothing, and runs on every backend.
+        (path) => !/(?<!b)f16/i.test(stemOf(path)),
+        (path) => path,
+      ),
+    )[0];
+}

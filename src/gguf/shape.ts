@@ -6,6 +6,9 @@ import type { Header, Tensor, Value } from "./header.ts";
 import { MIXED_FILE_TYPES } from "./types.ts";
 
 export interface Layer {
+  weightsBytes: number;
+  /** The part of the weights that `--n-cpu-moe` moves. */
+  expertBytes: number;
   /** Elements that each token adds to the KV cache. */
   kvElements: number;
   /** The tokens that it attends to, if it has a sliding window. */
@@ -21,9 +24,18 @@ export interface Shape {
   quantization: string;
   parameters: number;
   fileBytes: number;
-  weightsBytes: number;
-  /** Input embeddings that the output layer does not share. They stay in RAM even when the rest is on a GPU. */
-  hostOnlyBytes: number;
+  /** The input embeddings, which stay in RAM wherever the rest is. */
+  inputBytes: number;
+  /** The output layer, with its copy of the input embeddings if it has no matrix of its own. */
+  outputBytes: number;
+  /** The size of that copy. */
+  tiedBytes: number;
+  /** Of those in the blocks. */
+  largestTensorBytes: number;
+  /** The share of a layer's experts that one token uses. */
+  expertShare: number;
+  /** Whether the way in which its family caches tokens is known for sure. */
+  isFamiliar: boolean;
   trainedContext: number;
   layers: Layer[];
   width: number;
@@ -32,11 +44,15 @@ export interface Shape {
   /** Vocabulary entries and merges, which the engine holds in its own tables. */
   tokenizerEntries: number;
   causal: boolean;
-  pooling: "none" | "last" | "other";
+  pooling: "None" | "Last" | "Other";
 }
 
 const MAX_LAYERS = 1024;
 const [POOL_LAST, POOL_RANK] = [3, 4];
+const INPUTS = /^(token_embd|token_types|position_embd|per_layer_token_embd)\.weight$/;
+const EXPERTS = /\.ffn_(up|down|gate|gate_up)_(ch)?exps/;
+/** The families whose figures the tests compare with the engine's. For any other, its dry run has the last word. */
+const FAMILIAR = /^(llama|qwen[23](moe)?|gemma3|deepseek2|mamba|jamba|deci)$/;
 const ENCODERS = /bert|^t5encoder$|^gemma-embedding$/;
 
 /** Every nth layer attends to the whole context. llama.cpp has these in its code, not in the files. */
@@ -82,16 +98,30 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
   const poolingType = number("pooling_type") ?? 0;
   const causal = number("attention.causal") !== 0 && !ENCODERS.test(family);
   const ranks = poolingType === POOL_RANK || Boolean(tensor("cls.output.weight") ?? tensor("cls.weight"));
+  const byBlock = groupBy(tensors, blockOf);
+  const inputBytes = bytesOf(tensors.filter((candidate) => INPUTS.test(candidate.name)));
+  const tiedBytes = causal && !tensor("output.weight") ? embeddings.bytes : 0;
+  const layers = Array.from({ length: blocks }, (_, index) => ({
+    weightsBytes: bytesOf(byBlock.get(index)),
+    expertBytes: bytesOf(byBlock.get(index)?.filter((candidate) => EXPERTS.test(candidate.name))),
+    ...describeCache(family, index, valueOf),
+  }));
+  const hasCache = layers.some(({ kvElements, stateElements }) => kvElements + stateElements > 0);
   return {
     kind: ranks ? "Rerank" : poolingType > 0 || !causal ? "Embedding" : "Chat",
     family,
     quantization: MIXED_FILE_TYPES.get(numberAt(metadata.get("general.file_type"), 0) ?? -1) ?? commonestType(tensors),
     parameters: sum(tensors, ({ elements }) => elements),
     fileBytes: sum(parts, ({ fileBytes }) => fileBytes),
-    weightsBytes: sum(tensors, ({ bytes }) => bytes),
-    hostOnlyBytes: tensor("output.weight") ? embeddings.bytes : 0,
-    trainedContext: number("context_length") || Infinity,
-    layers: Array.from({ length: blocks }, (_, index) => describeLayer(family, index, valueOf)),
+    inputBytes,
+    outputBytes: bytesOf(byBlock.get(-1)) - inputBytes + tiedBytes,
+    tiedBytes,
+    largestTensorBytes: tensors.reduce((most, next) => (blockOf(next) < 0 ? most : Math.max(most, next.bytes)), 0),
+    expertShare: (number("expert_used_count") ?? 1) / (number("expert_count") || 1),
+    isFamiliar: !causal || FAMILIAR.test(family),
+    trainedContext: number("context_length") || 2 ** 31 - 1,
+    // A cache that the header does not describe is taken to be that of plain attention, and never to be nothing.
+    layers: hasCache ? layers : layers.map((layer) => ({ ...layer, kvElements: 2 * width })),
     width,
     feedForwardWidth: Math.max(
       number("feed_forward_length") ?? 4 * width,
@@ -100,11 +130,20 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
     vocabulary: embeddings.shape[1] ?? 0,
     tokenizerEntries: countOf(metadata.get("tokenizer.ggml.tokens")) + countOf(metadata.get("tokenizer.ggml.merges")),
     causal,
-    pooling: poolingType === 0 ? "none" : poolingType === POOL_LAST ? "last" : "other",
+    pooling: poolingType === 0 ? "None" : poolingType === POOL_LAST ? "Last" : "Other",
   };
 }
 
-function describeLayer(family: string, index: number, valueOf: (key: string) => Value | undefined): Layer {
+/** -1 for a tensor outside the blocks. */
+export const blockOf = ({ name }: Tensor): number => Number(/^blk\.(\d+)\./.exec(name)?.[1] ?? -1);
+
+export const bytesOf = (tensors: readonly Tensor[] = []): number => sum(tensors, ({ bytes }) => bytes);
+
+function describeCache(
+  family: string,
+  index: number,
+  valueOf: (key: string) => Value | undefined,
+): Pick<Layer, "kvElements" | "window" | "stateElements"> {
   const number = (key: string): number | undefined => numberAt(valueOf(key), index);
   const pattern = valueOf("attention.sliding_window_pattern");
   const fullEvery = number("attention.sliding_window_pattern") ?? FULL_ATTENTION_EVERY.get(family) ?? 1;
@@ -123,15 +162,19 @@ function describeLayer(family: string, index: number, valueOf: (key: string) => 
   const [kernel = 1, inner = 0, state = 0, groups = 0] = ["conv_kernel", "inner_size", "state_size", "group_count"].map(
     (key) => number(`ssm.${key}`),
   );
+  const mamba = Math.max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner;
+  // RWKV and LFM2 keep these for each channel.
+  const [wkv, convolution] = [number("wkv.head_size"), number("shortconv.l_cache") ?? 1];
+  const perChannel = wkv ? wkv + (number("token_shift_count") ?? 2) : Math.max(0, convolution - 1);
   return {
     kvElements: kvHeads * (headLength("attention.key_length") + valueLength),
     window: slides ? number("attention.sliding_window") : undefined,
-    stateElements: kvHeads === 0 ? Math.max(0, kernel - 1) * (inner + 2 * groups * state) + state * inner : 0,
+    stateElements: kvHeads === 0 ? mamba + perChannel * (number("embedding_length") ?? 0) : 0,
   };
 }
 
 /** A key's value for one layer. Anything that no real model has counts as absent. */
-function numberAt(value: Value | undefined, layer: number): number | undefined {
+export function numberAt(value: Value | undefined, layer: number): number | undefined {
   const item = Array.isArray(value) ? value[layer] : value;
   return typeof item === "number" && Number.isInteger(item) && item >= 0 && item < 2 ** 31 ? item : undefined;
 }

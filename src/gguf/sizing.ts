@@ -1,7 +1,10 @@
 import type { DeviceKind } from "../api/gpu-node.ts";
-import { DEFAULT_CONTEXT_LENGTH, type KvCacheType, type Memory, type PlacementSpec } from "../api/model-placement.ts";
+import { DEFAULT_CONTEXT_LENGTH, type KvCacheType, type PlacementSpec } from "../api/model-placement.ts";
 import { MAX_BYTES, MiB, sum } from "../api/units.ts";
-import type { Shape } from "./shape.ts";
+import { arrange, onOneDevice } from "../planner/charges.ts";
+import type { Corrections, Extra, Footprint, PlanSizing, Unit } from "../planner/footprint.ts";
+import type { Anatomy, Projector } from "./extras.ts";
+import type { Layer, Shape } from "./shape.ts";
 
 /** What a spec comes to for one model. */
 export interface RunSettings {
@@ -13,22 +16,28 @@ export interface RunSettings {
   microBatch: number;
 }
 
+export type SizingSpec = Pick<PlacementSpec, "contextLength" | "parallel" | "kvCache">;
+
+/** Copies of a slot's sliding or recurrent state, in RAM, which let a conversation resume. The engine's default is 32. */
+export const CHECKPOINTS_PER_SLOT = 2;
+
 const KV_ELEMENT_BYTES: Record<KvCacheType, number> = { f16: 2, q8_0: 34 / 32, q4_0: 18 / 32 };
 const F32_BYTES = 4;
 const DEFAULT_MICRO_BATCH = 512;
 const ENGINE_BASE_BYTES = 24 * MiB;
+/** Thread stacks, graphs, and the buffers of requests and of the CPU's matrix routines. */
+const SERVING_BYTES = 26 * MiB;
+const WORKER_BASE_BYTES = 16 * MiB;
 const BYTES_PER_TOKENIZER_ENTRY = 176;
 /** A driver context with its kernels and pools. The observed peak replaces the estimate if it is greater. */
 const GPU_DRIVER_BYTES = 384 * MiB;
+const NO_CORRECTIONS: Corrections = { excessBytes: {} };
 
-export function runSettings(
-  shape: Shape,
-  spec: Pick<PlacementSpec, "contextLength" | "parallel" | "kvCache">,
-): RunSettings {
+export function runSettings(shape: Shape, spec: SizingSpec): RunSettings {
   const context = spec.contextLength ?? Math.min(DEFAULT_CONTEXT_LENGTH, shape.trainedContext);
   // llama-server refuses an input longer than one micro-batch, unless only its last token is pooled.
   const readsInputWhole =
-    shape.kind === "Rerank" || (shape.kind === "Embedding" && !(shape.causal && shape.pooling === "last"));
+    shape.kind === "Rerank" || (shape.kind === "Embedding" && !(shape.causal && shape.pooling === "Last"));
   const microBatch = readsInputWhole ? Math.min(context, shape.trainedContext) : DEFAULT_MICRO_BATCH;
   return { context, slots: spec.parallel, kvCache: spec.kvCache, microBatch };
 }
@@ -37,29 +46,97 @@ export function runSettings(
 export const engineProcessBytes = (shape: Shape): number =>
   ENGINE_BASE_BYTES + shape.tokenizerEntries * BYTES_PER_TOKENIZER_ENTRY;
 
-export function estimateMemory(shape: Shape, settings: RunSettings, device: DeviceKind): Memory {
-  const weightsBytes = shape.weightsBytes - (device === "Gpu" ? shape.hostOnlyBytes : 0);
-  const kvBytes = Math.min(estimateKv(shape, settings), MAX_BYTES);
-  const computeBytes = Math.min(estimateCompute(shape, settings, device), MAX_BYTES);
-  return { weightsBytes, kvBytes, computeBytes, totalBytes: weightsBytes + kvBytes + computeBytes };
+export function sizeFor(anatomy: Anatomy, spec: SizingSpec, corrections?: Corrections): PlanSizing {
+  const settings = runSettings(anatomy.model, spec);
+  return {
+    context: settings.context,
+    footprint: footprintOf(anatomy, settings, corrections),
+    resize: (change) => footprintOf(anatomy, runSettings(anatomy.model, { ...spec, ...change }), corrections),
+  };
 }
 
+export function footprintOf(anatomy: Anatomy, settings: RunSettings, corrections = NO_CORRECTIONS): Footprint {
+  const { model, projector, draft } = anatomy;
+  const { microBatch, slots } = settings;
+  const activations = microBatch * (4 * model.width + 3 * model.feedForwardWidth) * F32_BYTES;
+  // The attention mask is held in both single and half precision.
+  const mask = microBatch * (model.causal ? padCells(settings.context) : microBatch) * (F32_BYTES + 2);
+  const logitRowBytes = model.causal ? model.vocabulary * F32_BYTES : 0;
+  // Some builds reserve logits for a whole micro-batch. A GPU gives that memory at once; RAM only where it is touched.
+  const touchedRows = model.kind === "Chat" ? slots : microBatch;
+  return {
+    units: unitsOf(anatomy, settings, corrections.kvScale ?? 1),
+    inputBytes: model.inputBytes,
+    tiedBytes: model.tiedBytes,
+    engineBytes: bounded(
+      engineProcessBytes(model) + SERVING_BYTES + touchedRows * logitRowBytes + checkpointBytes(model, settings),
+    ),
+    stagingBytes: bounded(mask + microBatch * model.width * F32_BYTES),
+    workerBytes: WORKER_BASE_BYTES + model.largestTensorBytes,
+    lastWorkerBytes: Math.max(0, model.outputBytes - model.largestTensorBytes),
+    computeBytes: { Cpu: bounded(activations + mask), Gpu: bounded(activations + mask + GPU_DRIVER_BYTES) },
+    logitsBytes: { Cpu: bounded(touchedRows * logitRowBytes), Gpu: bounded(microBatch * logitRowBytes) },
+    streamingBytes: Math.max(...model.layers.map(({ weightsBytes }) => weightsBytes)),
+    extras: [projector ? sizeProjector(projector) : [], draft ? sizeDraft(draft, settings) : []].flat(),
+    activationBytes: model.width * F32_BYTES,
+    logitRowBytes,
+    excessBytes: corrections.excessBytes,
+    isCertain: model.isFamiliar || corrections.kvScale !== undefined,
+  };
+}
+
+const bounded = (bytes: number): number => Math.min(Math.ceil(bytes), MAX_BYTES / 2048);
 const padCells = (tokens: number): number => Math.ceil(tokens / 256) * 256;
 
-function estimateKv(shape: Shape, { context, slots, kvCache, microBatch }: RunSettings): number {
-  if (!shape.causal) return 0;
-  return sum(shape.layers, ({ kvElements, window, stateElements }) => {
-    const cells = padCells(window ? Math.min(context, window * slots + microBatch) : context);
-    return Math.ceil(cells * kvElements * KV_ELEMENT_BYTES[kvCache]) + stateElements * slots * F32_BYTES;
-  });
+function unitsOf({ model, adapters }: Anatomy, settings: RunSettings, kvScale: number): Unit[] {
+  const blocks = model.layers.map((layer, index) => ({
+    weightsBytes: layer.weightsBytes + sum(adapters, ({ layerBytes }) => layerBytes[index] ?? 0),
+    expertBytes: layer.expertBytes,
+    idleBytes: layer.expertBytes * (1 - model.expertShare),
+    kvBytes: model.causal ? bounded(kvBytesOf(layer, settings) * kvScale) : 0,
+  }));
+  const weightsBytes = model.outputBytes + sum(adapters, ({ otherBytes }) => otherBytes);
+  return [...blocks, { weightsBytes, expertBytes: 0, idleBytes: 0, kvBytes: 0 }];
 }
 
-function estimateCompute(shape: Shape, { context, slots, microBatch }: RunSettings, device: DeviceKind): number {
-  const activations = microBatch * (4 * shape.width + 3 * shape.feedForwardWidth) * F32_BYTES;
-  // The attention mask is held in both single and half precision.
-  const mask = microBatch * (shape.causal ? padCells(context) : microBatch) * (F32_BYTES + 2);
-  // Some builds reserve logits for a whole micro-batch. A GPU gives that memory at once; RAM only where it is touched.
-  const logitRows = device === "Gpu" || shape.kind !== "Chat" ? microBatch : 2 * slots;
-  const logits = shape.causal ? logitRows * shape.vocabulary * F32_BYTES : 0;
-  return activations + mask + logits + (device === "Gpu" ? GPU_DRIVER_BYTES : engineProcessBytes(shape));
+/** How far the estimate is from the cache of the engine's dry run, which gives each slot a cache of its own. */
+export function kvScaleFrom(dryRunBytes: number, { layers }: Shape, settings: RunSettings): number {
+  const ofSlot = { ...settings, context: Math.ceil(settings.context / settings.slots), slots: 1 };
+  const estimateBytes = settings.slots * sum(layers, (layer) => kvBytesOf(layer, ofSlot));
+  // It prints whole MiB, rounded down.
+  const agrees = estimateBytes === 0 || Math.floor(estimateBytes / MiB) === dryRunBytes / MiB;
+  return agrees ? 1 : (dryRunBytes + MiB / 2) / estimateBytes;
+}
+
+function kvBytesOf({ kvElements, window, stateElements }: Layer, settings: RunSettings): number {
+  const { context, slots, kvCache, microBatch } = settings;
+  const cells = padCells(window ? Math.min(context, window * slots + microBatch) : context);
+  return cells * kvElements * KV_ELEMENT_BYTES[kvCache] + stateElements * slots * F32_BYTES;
+}
+
+function checkpointBytes({ layers, kind }: Shape, { context, slots, kvCache }: RunSettings): number {
+  const ofLayer = ({ kvElements, window = 0, stateElements }: Layer): number =>
+    Math.min(window * slots, context) * kvElements * KV_ELEMENT_BYTES[kvCache] + stateElements * slots * F32_BYTES;
+  return kind === "Chat" ? CHECKPOINTS_PER_SLOT * sum(layers, ofLayer) : 0;
+}
+
+function sizeProjector({ weightsBytes, patches, width, feedForwardWidth }: Projector): Extra {
+  const computeBytes = bounded(patches * (6 * width + 2 * feedForwardWidth) * F32_BYTES);
+  const charge = {
+    device: { weightsBytes, kvBytes: 0, computeBytes },
+    host: { weightsBytes: 0, kvBytes: 0, computeBytes: 0 },
+  };
+  return { name: "projector", charge: { Cpu: charge, Gpu: charge } };
+}
+
+/** A draft is a whole model, in the process and the driver context of the other. */
+function sizeDraft(model: Shape, settings: RunSettings): Extra {
+  const alone = footprintOf({ model, adapters: [] }, settings);
+  const shared = {
+    ...alone,
+    engineBytes: alone.engineBytes - ENGINE_BASE_BYTES - SERVING_BYTES,
+    computeBytes: { ...alone.computeBytes, Gpu: alone.computeBytes.Cpu },
+  };
+  const on = (kind: DeviceKind): Extra["charge"][DeviceKind] => arrange(shared, onOneDevice(shared, kind)).charge;
+  return { name: "draft", charge: { Cpu: on("Cpu"), Gpu: on("Gpu") } };
 }

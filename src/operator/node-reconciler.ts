@@ -13,6 +13,7 @@ import { updateStatus, type Cluster } from "./cluster.ts";
 import { readToken } from "./download-token.ts";
 import { nodeStatus } from "./node-status.ts";
 import type { ClusterPlan } from "./plan.ts";
+import { splitsFor } from "./splits.ts";
 import { sponsor } from "./sponsor.ts";
 
 /** Secrets are not watched, so one that is needed is read again this often. */
@@ -63,6 +64,7 @@ export class NodeReconciler {
       reserveBytes: optionalBytes(node.spec.reserve),
       prewarmBudgetBytes: optionalBytes(node.spec.prewarmBudget),
       models,
+      ...splitsFor(name, plan, this.cluster),
     });
     const status = nodeStatus(node, { link, trouble }, plans, new Date());
     if (status) await updateStatus(this.cluster, GPU_NODES, node, status);
@@ -86,7 +88,7 @@ export class NodeReconciler {
     const isSameAgent = isDeepStrictEqual(link?.peer, node && endpoints && agentOf(node));
     if (isSameAgent && isDeepStrictEqual(link?.endpoints, endpoints)) return link;
     // An agent that is put out would otherwise keep its pinned models loaded for good.
-    link?.close(isSameAgent ? undefined : { epoch, models: [] });
+    link?.close(isSameAgent ? undefined : { epoch, models: [], shares: [], peers: [], survey: false });
     if (node && endpoints) links.set(name, this.openLink(node, endpoints));
     else links.delete(name);
     this.onLinkChange();

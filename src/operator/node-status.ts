@@ -22,14 +22,16 @@ export function nodeStatus(
   now: Date,
 ): NodeStatus | undefined {
   if (link?.state === "Awaited" && !link.report?.stopping) return undefined;
-  const reported = link?.report?.devices.map(({ id, name, kind, totalBytes, allocatableBytes }) => ({
+  const reported = link?.report?.devices.map(({ id, name, kind, totalBytes, allocatableBytes, bytesPerSecond }) => ({
     id,
     name,
     kind,
     totalBytes,
     allocatableBytes,
+    bytesPerSecond,
   }));
   const devices = reported ?? node.status?.devices ?? [];
+  const links = link?.report?.links ?? node.status?.links;
   const resident = models
     .map(({ placement }) => placement.metadata)
     .filter(({ uid }) => link?.modelReport(uid)?.homes.some(({ phase }) => phase === "Resident"));
@@ -37,6 +39,8 @@ export function nodeStatus(
     observedGeneration: node.metadata.generation,
     endpoints: link?.endpoints,
     devices,
+    ram: link?.report ? link.report.ram : node.status?.ram,
+    links: links?.length ? links : undefined,
     engines: link?.report?.engines ?? node.status?.engines ?? [],
     summary: {
       devices: formatList(

@@ -9,6 +9,6 @@ export async function reconcilePlacement(key: string, cluster: Cluster, plans: C
   const plan = placement && plans.placements.get(placement.metadata.uid);
   // A newer object has a newer plan on the way, which queues it again.
   if (!plan || plan.placement !== placement) return;
-  const status = placementStatus(plan, cluster.links, plans.names, new Date());
+  const status = placementStatus(plan, cluster.links, plans, new Date());
   if (status) await updateStatus(cluster, MODEL_PLACEMENTS, placement, status);
 }

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { toConditions, type Verdict } from "../api/conditions.ts";
+import type { DeviceKind } from "../api/gpu-node.ts";
 import {
   bestPhase,
   homeKey,
@@ -11,9 +12,10 @@ import {
 import { lostAliases, type NameIndex } from "../api/names.ts";
 import { asNotReady, isUnderWay, SUSPENDED, type NotReady } from "../api/readiness.ts";
 import { formatBytes } from "../api/units.ts";
-import type { Sizing } from "../rpc/generated/berth.ts";
+import { arrange, onOneDevice, refit } from "../planner/charges.ts";
+import { whyStranded } from "../planner/keeping.ts";
 import type { LinkView } from "./cluster.ts";
-import type { PlacementPlan } from "./plan.ts";
+import type { ClusterPlan, PlacementPlan } from "./plan.ts";
 
 interface Outcome {
   phase: Phase;
@@ -21,6 +23,8 @@ interface Outcome {
 }
 
 type Links = ReadonlyMap<string, LinkView>;
+
+type Fleet = Pick<ClusterPlan, "names" | "nodes">;
 
 const READY_MESSAGES: Partial<Record<Phase, string>> = {
   Resident: "Loaded.",
@@ -33,7 +37,7 @@ const READY_MESSAGES: Partial<Record<Phase, string>> = {
 export function placementStatus(
   plan: PlacementPlan,
   links: Links,
-  names: NameIndex,
+  { names, nodes }: Fleet,
   now: Date,
 ): PlacementStatus | undefined {
   const { placement, homes, reports } = plan;
@@ -44,11 +48,11 @@ export function placementStatus(
   });
   if (isAwaited && isDeepStrictEqual(previous?.homes, homes)) return undefined;
 
-  const outcome = outcomeOf(plan, links);
+  const outcome = outcomeOf(plan, nodes);
   const homeReports = homes.flatMap(({ head }) => reports.get(head) ?? []);
   const sizing = [...homeReports, ...reports.values()].find((report) => report.sizing)?.sizing;
   const isSameSpec = previous?.observedGeneration === placement.metadata.generation && homes.length > 0;
-  const memory = sizing ? memoryOf(sizing, homes[0], links) : isSameSpec ? previous.memory : undefined;
+  const memory = memoryOf(plan, nodes) ?? (isSameSpec ? previous.memory : undefined);
   return {
     observedGeneration: placement.metadata.generation,
     phase: outcome.phase,
@@ -61,9 +65,9 @@ export function placementStatus(
   };
 }
 
-function outcomeOf(plan: PlacementPlan, links: Links): Outcome {
+function outcomeOf(plan: PlacementPlan, nodes: Fleet["nodes"]): Outcome {
   if (plan.placement.spec.residency === "Suspended") return { phase: "Suspended", notReady: SUSPENDED };
-  const outcomes = plan.homes.map((home) => homeOutcome(home, plan, links.get(home.head)));
+  const outcomes = plan.homes.map((home) => homeOutcome(home, plan, nodes));
   const best = bestPhase(outcomes.map(({ phase }) => phase));
   return (
     outcomes.find(({ phase }) => phase === best) ??
@@ -71,17 +75,13 @@ function outcomeOf(plan: PlacementPlan, links: Links): Outcome {
   );
 }
 
-function homeOutcome(home: Home, { reports }: PlacementPlan, link: LinkView | undefined): Outcome {
-  if (link?.state === "Lost")
-    return blockedBy({ reason: "NodeUnreachable", message: `The agent of ${home.head} does not answer.` });
-  const broken = link?.report?.devices.find(
-    ({ id, problem }) => problem && home.shards.some(({ device }) => device === id),
-  );
-  if (broken)
-    return blockedBy({
-      reason: "DeviceFailed",
-      message: `${home.head}/${broken.id} cannot be used: ${broken.problem ?? ""}`,
-    });
+function homeOutcome(home: Home, { reports }: PlacementPlan, nodes: Fleet["nodes"]): Outcome {
+  const stranded = whyStranded(home, (name) => nodes.get(name));
+  if (stranded) return blockedBy({ reason: "NodeUnreachable", message: stranded });
+  for (const { node, device } of home.shards) {
+    const problem = nodes.get(node)?.devices.find(({ id }) => id === device)?.problem;
+    if (problem) return blockedBy({ reason: "DeviceFailed", message: `${node}/${device} cannot be used: ${problem}` });
+  }
   const report = reports.get(home.head);
   if (report?.notReady) return blockedBy(asNotReady(report.notReady));
   const reported = report?.homes.find(({ key }) => key === homeKey(home));
@@ -99,12 +99,17 @@ function blockedBy(notReady: NotReady): Outcome {
   };
 }
 
-/** The estimate for the kind of device that it has, or else for the kind that it would get. */
-function memoryOf({ onCpu, onGpu }: Sizing, home: Home | undefined, links: Links): Memory | undefined {
-  const devices = home
-    ? links.get(home.head)?.report?.devices.filter(({ id }) => id === home.shards[0]?.device)
-    : [...links.values()].flatMap(({ report }) => report?.devices ?? []);
-  return devices?.some(({ kind }) => kind === "Gpu") ? onGpu : onCpu;
+/** The estimate for its first home, or else for the kind of device that it would get. */
+function memoryOf({ homes: [home], findings }: PlacementPlan, nodes: Fleet["nodes"]): Memory | undefined {
+  const finding = [findings.get(home?.head ?? "") ?? [], ...findings.values()]
+    .flat()
+    .find((found) => "sizing" in found);
+  if (!finding) return undefined;
+  const { footprint } = finding.sizing;
+  const kindAtHand = (): DeviceKind =>
+    [...nodes.values()].some(({ devices }) => devices.some(({ kind }) => kind === "Gpu")) ? "Gpu" : "Cpu";
+  return arrange(footprint, (home && refit(home, footprint.units.length)) ?? onOneDevice(footprint, kindAtHand()))
+    .memory;
 }
 
 /** Ready is always there. The others are there only while they hold. */

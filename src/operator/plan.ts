@@ -1,12 +1,20 @@
 import { groupBy, orderBy } from "../api/collections.ts";
 import type { GpuNode } from "../api/gpu-node.ts";
-import { homesOf, type ModelPlacement } from "../api/model-placement.ts";
+import { homesOf, nodesOf, type ModelPlacement } from "../api/model-placement.ts";
 import { indexNames, type NameIndex } from "../api/names.ts";
 import { asNotReady, isUnderWay } from "../api/readiness.ts";
 import { seniorityOf } from "../api/resource.ts";
-import type { Finding, ModelPlan, PlanModel, PlanNode } from "../planner/fleet.ts";
+import {
+  toPlanNode,
+  type Finding,
+  type ModelPlan,
+  type PlanModel,
+  type PlanNode,
+  type Survey,
+} from "../planner/fleet.ts";
 import { planHomes } from "../planner/homes.ts";
 import type { ModelReport } from "../rpc/generated/berth.ts";
+import { sizingFrom } from "../rpc/sizing.ts";
 import type { LinkView } from "./cluster.ts";
 
 export interface PlacementPlan extends ModelPlan {
@@ -14,6 +22,7 @@ export interface PlacementPlan extends ModelPlan {
   placement: ModelPlacement;
   /** What each node says of its present generation. */
   reports: Map<string, ModelReport>;
+  findings: PlanModel["findings"];
 }
 
 export interface ClusterPlan {
@@ -21,6 +30,10 @@ export interface ClusterPlan {
   placements: Map<string, PlacementPlan>;
   /** The models that each node must know of. */
   byNode: Map<string, PlacementPlan[]>;
+  /** The splits that each node has shards of, and does not head. */
+  byWorker: Map<string, PlacementPlan[]>;
+  surveys: Map<string, Survey[]>;
+  nodes: Map<string, PlanNode>;
   names: NameIndex;
 }
 
@@ -49,14 +62,20 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
       seniority: seniorityOf(placement),
       homes: previous?.placements.get(uid)?.homes ?? homesOf(placement),
       findings: new Map(
-        [...reports].flatMap(([node, report]) => toFinding(report).map((finding) => [node, finding] as const)),
+        [...reports].flatMap(([node, report]) =>
+          toFinding(report, placement).map((finding) => [node, finding] as const),
+        ),
       ),
     };
     return { placement, reports, model };
   });
 
   const planNodes = nodes
-    .map((node) => toPlanNode(node, links.get(node.metadata.name), labelsOf(node.metadata.name)))
+    .map((node) => {
+      const link = links.get(node.metadata.name);
+      const state = link?.state ?? (node.status?.endpoints ? "Awaited" : "Lost");
+      return toPlanNode(node, state, link?.report ?? node.status, labelsOf(node.metadata.name));
+    })
     .sort(orderBy(({ name }) => name));
   const decided = planHomes(
     planNodes,
@@ -65,43 +84,44 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
   const plans = inputs.map(({ placement, reports, model }): PlacementPlan => ({
     homes: [],
     inspectors: [],
+    surveys: [],
     ...decided.get(model.key),
     placement,
     reports,
+    findings: model.findings,
   }));
-  const assignments = plans.flatMap((plan) => {
-    const heads = [...plan.homes, ...homesOf(plan.placement)].map(({ head }) => head);
-    return [...new Set([...heads, ...plan.inspectors])].map((node) => ({ node, plan }));
-  });
+  const byNodes = (nodesFor: (plan: PlacementPlan) => string[]): Map<string, PlacementPlan[]> => {
+    const assignments = plans.flatMap((plan) => [...new Set(nodesFor(plan))].map((node) => ({ node, plan })));
+    const groups = [...groupBy(assignments, ({ node }) => node)];
+    return new Map(groups.map(([node, members]) => [node, members.map(({ plan }) => plan)]));
+  };
   return {
     placements: new Map(plans.map((plan) => [plan.placement.metadata.uid, plan])),
-    byNode: new Map(
-      [...groupBy(assignments, ({ node }) => node)].map(([node, members]) => [node, members.map(({ plan }) => plan)]),
+    byNode: byNodes(({ homes, placement, inspectors }) => [
+      ...[...homes, ...homesOf(placement)].map(({ head }) => head),
+      ...inspectors,
+    ]),
+    byWorker: byNodes(({ placement }) =>
+      homesOf(placement).flatMap((home) => nodesOf(home).filter((node) => node !== home.head)),
     ),
+    surveys: groupBy(
+      plans.flatMap(({ surveys }) => surveys),
+      ({ node }) => node,
+    ),
+    nodes: new Map(planNodes.map((node) => [node.name, node])),
     names: indexNames(placements),
   };
 }
 
-function toPlanNode(
-  { metadata, spec, status }: GpuNode,
-  link: LinkView | undefined,
-  inherited: PlanNode["labels"] | undefined,
-): PlanNode {
-  return {
-    name: metadata.name,
-    labels: { ...inherited, ...metadata.labels },
-    cordoned: spec.cordoned,
-    link: link?.state ?? (status?.endpoints ? "Awaited" : "Lost"),
-    devices: link?.report?.devices ?? status?.devices ?? [],
-  };
-}
+/** A report stands until its agent sends the next, while every change anywhere leads to a plan. */
+const findingsByReport = new WeakMap<ModelReport, Finding[]>();
 
-function toFinding({ sizing, notReady }: ModelReport): Finding[] {
-  if (sizing?.onCpu && sizing.onGpu) {
-    return [
-      { sizing: { layers: sizing.layers, memory: { Cpu: sizing.onCpu, Gpu: sizing.onGpu } }, hasFiles: !notReady },
-    ];
-  }
-  const problem = notReady && asNotReady(notReady);
-  return problem && !isUnderWay(problem) ? [{ problem }] : [];
+/** The report must be of the placement's present generation. */
+function toFinding(report: ModelReport, { spec }: ModelPlacement): Finding[] {
+  const known = findingsByReport.get(report);
+  if (known) return known;
+  const [sizing, problem] = [sizingFrom(report.sizing, spec), report.notReady && asNotReady(report.notReady)];
+  const found = sizing ? [{ sizing, hasFiles: !problem }] : problem && !isUnderWay(problem) ? [{ problem }] : [];
+  findingsByReport.set(report, found);
+  return found;
 }

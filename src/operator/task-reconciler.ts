@@ -8,6 +8,7 @@ import {
   type TaskStatus,
 } from "../api/gpu-task.ts";
 import { homeKey } from "../api/model-placement.ts";
+import { anchorOf } from "../planner/charges.ts";
 import { keyOf } from "../api/resource.ts";
 import { formatDuration, formatList, parseDuration } from "../api/units.ts";
 import { detailsOf } from "../rpc/channel.ts";
@@ -107,7 +108,7 @@ export class TaskReconciler {
     onProgress: (text: string) => void,
     signal: AbortSignal,
   ): Promise<HomeResult> {
-    const where = { node: home.head, device: home.shards[0]?.device ?? "", model: keyOf(placement.metadata) };
+    const where = { node: home.head, device: anchorOf(home)?.device ?? "", model: keyOf(placement.metadata) };
     const request = {
       epoch: this.cluster.epoch,
       action: spec.action,

@@ -1,5 +1,5 @@
 import type { GpuTask } from "../api/gpu-task.ts";
-import { homesOf, type Home, type ModelPlacement } from "../api/model-placement.ts";
+import { homesOf, nodesOf, type Home, type ModelPlacement } from "../api/model-placement.ts";
 import { isUnderWay, refusalFor, whyNotReady } from "../api/readiness.ts";
 import { keyOf, namespaceOf } from "../api/resource.ts";
 import { formatList } from "../api/units.ts";
@@ -20,7 +20,7 @@ export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]
   const own = placements.filter((placement) => namespaceOf(placement) === namespaceOf(task));
   const targetsOf = (placement: ModelPlacement): Target[] =>
     homesOf(placement)
-      .filter(({ head }) => node === undefined || head === node)
+      .filter((home) => node === undefined || nodesOf(home).includes(node))
       .map((home) => ({ placement, home }));
   const isPinned = ({ spec }: ModelPlacement): boolean => spec.residency === "Pinned";
 

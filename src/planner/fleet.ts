@@ -1,13 +1,13 @@
-import type { DeviceKind } from "../api/gpu-node.ts";
-import type { Home, Memory, PlacementSpec } from "../api/model-placement.ts";
+import type { GpuNode, NodeDevice, NodeLink, NodeRam, NodeStatus } from "../api/gpu-node.ts";
+import type { Home, PlacementSpec } from "../api/model-placement.ts";
 import type { NotReady } from "../api/readiness.ts";
+import type { PlanSizing } from "./footprint.ts";
 
-export interface PlanDevice {
-  id: string;
-  kind: DeviceKind;
-  allocatableBytes: number;
+export interface PlanDevice extends Omit<NodeDevice, "totalBytes"> {
   /** Set while it cannot be read. It then gets no new homes. */
   problem?: string;
+  /** Why its speed could not be measured. */
+  speedProblem?: string;
 }
 
 export interface PlanNode {
@@ -17,11 +17,12 @@ export interface PlanNode {
   /** An Awaited node keeps its homes and gets no new ones. A Lost one keeps them only for want of better. */
   link: "Connected" | "Awaited" | "Lost";
   devices: PlanDevice[];
-}
-
-export interface PlanSizing {
-  layers: number;
-  memory: Record<DeviceKind, Memory>;
+  /** Absent until its agent has reported. */
+  ram?: NodeRam;
+  engine?: NodeStatus["engines"][number];
+  links: NodeLink[];
+  /** An agent outside the cluster may call no other. */
+  isGuest: boolean;
 }
 
 /** What a node found when it read the model's source. */
@@ -37,10 +38,51 @@ export interface PlanModel {
   findings: ReadonlyMap<string, Finding>;
 }
 
+/** A node that should measure its devices, and its links to others. */
+export interface Survey {
+  node: string;
+  peers: string[];
+}
+
 export interface ModelPlan {
   homes: Home[];
   /** Nodes that should read the source, so that a later plan can use them. */
   inspectors: string[];
+  surveys: Survey[];
   /** Why it has fewer homes than replicas. */
   shortfall?: NotReady;
+}
+
+type Hardware = Partial<Pick<PlanNode, "devices" | "ram" | "links"> & Pick<NodeStatus, "engines">>;
+
+/** `hardware` is its agent's last report, or else its status. */
+export const toPlanNode = (
+  { metadata, spec }: GpuNode,
+  link: PlanNode["link"],
+  { devices = [], ram, engines = [], links = [] }: Hardware = {},
+  inheritedLabels: PlanNode["labels"] = {},
+): PlanNode => ({
+  name: metadata.name,
+  labels: { ...inheritedLabels, ...metadata.labels },
+  cordoned: spec.cordoned,
+  link,
+  devices,
+  ram,
+  engine: engines[0],
+  links,
+  isGuest: spec.membership !== undefined,
+});
+
+export const accepts = (node: PlanNode, { nodeSelector = {} }: Pick<PlacementSpec, "nodeSelector">): boolean =>
+  !node.cordoned && Object.entries(nodeSelector).every(([label, value]) => node.labels[label] === value);
+
+/** Why one node cannot serve shards to the other, even when both are up. */
+export function whyNotWorker(head: PlanNode, worker: PlanNode): string | undefined {
+  const lacking = [head, worker].find(({ engine }) => !engine?.splitsOverNodes);
+  if (lacking) return `the llama.cpp of ${lacking.name} has no RPC backend or no ggml-rpc-server`;
+  if (head.isGuest) return `${head.name} is outside the cluster, and so cannot head a split over nodes`;
+  const [ours, theirs] = [head.engine?.version ?? "", worker.engine?.version ?? ""];
+  if (ours !== theirs) return `${worker.name} has llama.cpp ${theirs}, and ${head.name} has ${ours}`;
+  const problem = head.links.find(({ node }) => node === worker.name)?.problem;
+  return problem && `${head.name} cannot reach ${worker.name}: ${problem}`;
 }

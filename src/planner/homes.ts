@@ -1,13 +1,15 @@
 import { orderBy } from "../api/collections.ts";
-import type { Home, PlacementSpec } from "../api/model-placement.ts";
-import { isLocal } from "../api/source.ts";
-import type { ModelPlan, PlanModel, PlanNode, PlanSizing } from "./fleet.ts";
+import { needsLocalFiles, nodesOf, type Home, type PlacementSpec } from "../api/model-placement.ts";
+import { chooseHome, type Quest } from "./choice.ts";
+import { accepts, type ModelPlan, type PlanModel, type PlanNode, type Survey } from "./fleet.ts";
+import type { PlanSizing } from "./footprint.ts";
+import { isStranded, renew } from "./keeping.ts";
 import { explainShortfall } from "./shortfall.ts";
-import { Tally, type Spot } from "./tally.ts";
+import { Tally } from "./tally.ts";
 
 /**
  * Gives each model its homes. On-demand models may oversubscribe a device, but each must fit beside the pinned ones.
- * A home that still works is never moved.
+ * A home that still works is never moved, unless it is a split that is no longer needed.
  */
 export function planHomes(nodes: readonly PlanNode[], models: readonly PlanModel[]): Map<string, ModelPlan> {
   const tally = new Tally(nodes);
@@ -21,7 +23,7 @@ export function planHomes(nodes: readonly PlanNode[], models: readonly PlanModel
   const withResidency = (residency: PlacementSpec["residency"]): PlanModel[] =>
     ordered.filter(({ spec }) => spec.residency === residency);
 
-  for (const { key, homes } of withResidency("Suspended")) plans.set(key, { homes, inspectors: [] });
+  for (const { key, homes } of withResidency("Suspended")) plans.set(key, { homes, inspectors: [], surveys: [] });
   for (const { homes } of withResidency("OnDemand")) for (const home of homes) tally.expectOnDemand(home);
   for (const group of [withResidency("Pinned"), withResidency("OnDemand")]) {
     const kept = group.map((model) => ({ model, homes: keepHomes(model, tally) }));
@@ -30,42 +32,36 @@ export function planHomes(nodes: readonly PlanNode[], models: readonly PlanModel
   return plans;
 }
 
-const accepts = (node: PlanNode, { spec }: PlanModel): boolean =>
-  !node.cordoned && Object.entries(spec.nodeSelector ?? {}).every(([label, value]) => node.labels[label] === value);
-
-/** A local file may differ from node to node. A download is the same everywhere. */
-function sizingOn({ spec, findings }: PlanModel, node: string): PlanSizing | undefined {
-  const own = findings.get(node);
-  const relevant = own || isLocal(spec.source) ? [own] : [...findings.values()];
-  return relevant.find((finding) => finding !== undefined && "sizing" in finding)?.sizing;
-}
-
-function hasFilesOn({ findings }: PlanModel, node: string): boolean {
-  const finding = findings.get(node);
-  return finding !== undefined && "hasFiles" in finding && finding.hasFiles;
-}
-
 const hasFailedOn = ({ findings }: PlanModel, node: string): boolean => "problem" in (findings.get(node) ?? {});
 
-const homeOn = ({ node, device }: Spot, { layers, memory }: PlanSizing): Home => ({
-  head: node.name,
-  shards: [{ node: node.name, device: device.id, layers, bytes: memory[device.kind].totalBytes }],
-});
+function questOf({ spec, findings }: PlanModel, nodes: readonly PlanNode[], taken: Home[], tally: Tally): Quest {
+  const found = (node: string): { sizing: PlanSizing; hasFiles: boolean } | undefined => {
+    const finding = findings.get(node);
+    return finding && "sizing" in finding ? finding : undefined;
+  };
+  // A local file may differ from node to node. A download is the same everywhere.
+  const common = needsLocalFiles(spec) ? undefined : [...findings.keys()].map(found).find(Boolean);
+  return {
+    spec,
+    nodes,
+    tally,
+    taken,
+    sizingOn: (node) => (findings.has(node) ? found(node) : common)?.sizing,
+    hasFilesOn: (node) => found(node)?.hasFiles ?? false,
+  };
+}
 
 function keepHomes(model: PlanModel, tally: Tally): Home[] {
+  const { spec, findings } = model;
   const kept: Home[] = [];
+  const informed = [...findings.keys()].flatMap((name) => tally.node(name) ?? []);
+  const open = informed.filter((node) => node.link === "Connected" && accepts(node, spec));
+  const quest = questOf(model, open, kept, tally);
   for (const current of model.homes) {
-    const spot = tally.spotOf(current);
-    if (!spot || kept.length === model.spec.replicas || !accepts(spot.node, model) || spot.node.link === "Lost")
-      continue;
-    if (hasFailedOn(model, spot.node.name)) continue;
-
-    // Until its node has sized the new spec, a home stands as it is.
-    const sizing = sizingOn(model, spot.node.name);
-    const home = sizing ? homeOn(spot, sizing) : current;
-    const isPinned = model.spec.residency === "Pinned";
-    if (sizing && !(isPinned ? tally.hasRoom(home) : tally.hasRoomForNow(home))) continue;
-    tally.add(home, isPinned, hasFilesOn(model, home.head));
+    if (kept.length === spec.replicas || hasFailedOn(model, current.head)) continue;
+    const home = renew(current, spec, { ...quest, taken: model.homes.filter((other) => other !== current) });
+    if (!home) continue;
+    tally.add(home, spec.residency === "Pinned", quest.hasFilesOn(home.head));
     kept.push(home);
   }
   return kept;
@@ -76,31 +72,31 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
   // Nodes that failed stay asked until the chosen ones have answered, or they would be forgotten and chosen again.
   const complete = (homes: Home[]): ModelPlan => {
     const isConfirmed = homes.every(({ head }) => findings.has(head));
-    return { homes, inspectors: isConfirmed ? [] : [...findings.keys()].filter((node) => hasFailedOn(model, node)) };
+    const failed = isConfirmed ? [] : [...findings.keys()].filter((node) => hasFailedOn(model, node));
+    return { homes, inspectors: failed, surveys: [] };
   };
   if (kept.length === spec.replicas) return complete(kept);
 
-  const eligible = nodes.filter((node) => accepts(node, model));
+  const eligible = nodes.filter((node) => accepts(node, spec));
   const open = eligible.filter(({ link }) => link === "Connected");
-  const inspectors = (isLocal(spec.source) ? open : chooseReader(open, model)).map(({ name }) => name);
+  const inspectors = (needsLocalFiles(spec) ? open : chooseReaders(open, model)).map(({ name }) => name);
   const homes = [...kept];
+  const quest = questOf(model, open, homes, tally);
   // Choosing before every node has answered would favour the quickest, not the best.
   const unheard = inspectors.filter((name) => !findings.has(name));
+  let surveys: Survey[] = [];
   while (unheard.length === 0 && homes.length < spec.replicas) {
-    const home = bestHome(model, homes, open, tally);
-    if (!home) break;
-    tally.add(home, spec.residency === "Pinned", hasFilesOn(model, home.head));
-    homes.push(home);
+    const choice = chooseHome(quest);
+    surveys = choice?.surveys ?? [];
+    if (!choice || surveys.length > 0) break;
+    tally.add(choice.home, spec.residency === "Pinned", quest.hasFilesOn(choice.home.head));
+    homes.push(choice.home);
   }
   if (homes.length === spec.replicas) return complete(homes);
 
-  const stranded = model.homes.filter((home) =>
-    eligible.some(({ name, link }) => name === home.head && link === "Lost"),
+  const stranded = model.homes.filter(
+    (home) => isStranded(home, tally) && nodesOf(home).every((node) => eligible.some(({ name }) => name === node)),
   );
-  const sizings = open.flatMap((node) => {
-    const sizing = sizingOn(model, node.name);
-    return sizing ? [{ node, sizing }] : [];
-  });
   const problems = inspectors.flatMap((name) => {
     const finding = findings.get(name);
     return finding && "problem" in finding ? [finding.problem] : [];
@@ -108,33 +104,23 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
   return {
     homes: [...homes, ...stranded].slice(0, spec.replicas),
     inspectors,
-    shortfall: explainShortfall({ spec, homes, nodes, eligible, unheard, problems, sizings, tally }),
+    surveys: [...surveys, ...brokenLinks(open)],
+    shortfall: explainShortfall({ spec, quest, nodes, eligible, unheard, surveys, problems }),
   };
 }
 
-/** One node reads a remote header for all. If it fails, the next tries too, since nodes' networks differ. */
-function chooseReader(open: readonly PlanNode[], model: PlanModel): PlanNode[] {
-  const hasFailed = ({ name }: PlanNode): boolean => hasFailedOn(model, name);
-  const reader = open.find((node) => model.findings.has(node.name) && !hasFailed(node));
-  const failed = open.filter(hasFailed);
-  if (reader) return [...failed, reader];
-  return [...failed, ...open.filter((node) => !hasFailed(node))].slice(0, Math.min(failed.length + 1, 3));
-}
+/** A link that failed is tried again for as long as a model lacks a home. */
+const brokenLinks = (nodes: readonly PlanNode[]): Survey[] =>
+  nodes
+    .map(({ name, links }) => ({ node: name, peers: links.filter(({ problem }) => problem).map(({ node }) => node) }))
+    .filter(({ peers }) => peers.length > 0);
 
-function bestHome(model: PlanModel, taken: readonly Home[], open: readonly PlanNode[], tally: Tally): Home | undefined {
-  const takenDevices = new Set(taken.map((home) => tally.spotOf(home)?.device));
-  const options = open.flatMap((node) => {
-    const sizing = sizingOn(model, node.name);
-    const devices = node.devices.filter((device) => !takenDevices.has(device) && device.problem === undefined);
-    return sizing ? devices.map((device) => ({ node, device, home: homeOn({ node, device }, sizing) })) : [];
-  });
-  const preference = orderBy<(typeof options)[number]>(
-    ({ device }) => device.kind === "Cpu",
-    ({ home }) => model.spec.residency === "Pinned" && tally.wouldCrowdOut(home),
-    ({ node }) => taken.some(({ head }) => head === node.name),
-    ({ node }) => !hasFilesOn(model, node.name),
-    ({ home }) => tally.loadWith(home),
-    ({ node }) => node.name,
-  );
-  return options.filter(({ home }) => tally.hasRoom(home)).sort(preference)[0]?.home;
+/** One node reads a remote header for all. If it fails, the next tries too, since nodes' networks differ. */
+function chooseReaders(open: readonly PlanNode[], model: PlanModel): PlanNode[] {
+  const hasFailed = ({ name }: PlanNode): boolean => hasFailedOn(model, name);
+  // One that has run the model knows more than its header, so none that has answered is let go.
+  const readers = open.filter((node) => model.findings.has(node.name) && !hasFailed(node));
+  const failed = open.filter(hasFailed);
+  if (readers.length > 0) return [...failed, ...readers];
+  return [...failed, ...open.filter((node) => !hasFailed(node))].slice(0, Math.min(failed.length + 1, 3));
 }

@@ -1,24 +1,24 @@
 import { orderBy } from "../api/collections.ts";
-import type { Home, Memory, PlacementSpec } from "../api/model-placement.ts";
+import type { PlacementSpec } from "../api/model-placement.ts";
 import type { NotReady } from "../api/readiness.ts";
-import { formatBytes, formatList } from "../api/units.ts";
-import type { PlanNode, PlanSizing } from "./fleet.ts";
-import type { Tally } from "./tally.ts";
+import { formatList } from "../api/units.ts";
+import { chooseHome, type Quest } from "./choice.ts";
+import type { PlanNode, Survey } from "./fleet.ts";
+import { explainMisfit } from "./misfit.ts";
 
 /** How far the search for a model's homes got. */
 interface Search {
   spec: PlacementSpec;
-  homes: readonly Home[];
+  quest: Quest;
   nodes: readonly PlanNode[];
   eligible: readonly PlanNode[];
   unheard: readonly string[];
+  surveys: readonly Survey[];
   problems: readonly NotReady[];
-  sizings: readonly { node: PlanNode; sizing: PlanSizing }[];
-  tally: Tally;
 }
 
 export function explainShortfall(search: Search): NotReady {
-  const { spec, homes, nodes, eligible, unheard, problems, sizings, tally } = search;
+  const { spec, quest, nodes, eligible, unheard, surveys, problems } = search;
   if (nodes.length === 0) return { reason: "NoNode", message: "There is no GpuNode yet. Start an agent." };
   if (eligible.length === 0) {
     const message = nodes.every(({ cordoned }) => cordoned)
@@ -27,28 +27,18 @@ export function explainShortfall(search: Search): NotReady {
     return { reason: "NoNode", message };
   }
   if (unheard.length > 0) return { reason: "Preparing", message: `Reading its header on ${formatList(unheard)}.` };
-  if (homes.length > 0) {
-    return { reason: "NoNode", message: `Only ${homes.length} of ${spec.replicas} replicas have a device with room.` };
+  if (surveys.length > 0) {
+    const surveyed = formatList(surveys.map(({ node }) => node));
+    return { reason: "Preparing", message: `Measuring the speed of ${surveyed}. This happens once.` };
+  }
+  if (quest.taken.length > 0) {
+    const message = `Only ${quest.taken.length} of ${spec.replicas} replicas have a device with room.`;
+    return { reason: "NoNode", message };
   }
 
-  const [nearest] = sizings
-    .flatMap(({ node, sizing }) =>
-      node.devices.map((device) => {
-        const pinnedBytes = tally.pinnedBytesOn({ node, device });
-        const availableBytes = device.allocatableBytes - pinnedBytes;
-        return {
-          where: `${node.name}/${device.id}`,
-          memory: sizing.memory[device.kind],
-          pinnedBytes,
-          availableBytes,
-          problem: device.problem,
-        };
-      }),
-    )
-    .sort(orderBy(({ memory, availableBytes }) => memory.totalBytes - availableBytes));
-  if (nearest?.problem)
-    return { reason: "DeviceFailed", message: `${nearest.where} cannot be used: ${nearest.problem}` };
-  if (nearest) return { reason: "DoesNotFit", message: describeMisfit(nearest) };
+  const absent = eligible.filter(({ link }) => link !== "Connected");
+  const misfit = brokenDevice(quest) ?? explainMisfit(quest, absent);
+  if (misfit) return { reason: "reason" in misfit ? misfit.reason : "DoesNotFit", message: misfit.message };
 
   // A file that is damaged on one node says more than its absence from the others.
   const [problem] = problems.toSorted(orderBy(({ reason }) => reason === "SourceNotFound"));
@@ -59,23 +49,24 @@ export function explainShortfall(search: Search): NotReady {
   return problem ?? { reason: "NodeUnreachable", message: `No agent with a working device answers on ${names}.` };
 }
 
-function describeMisfit(misfit: {
-  where: string;
-  memory: Memory;
-  pinnedBytes: number;
-  availableBytes: number;
-}): string {
-  const { where, memory, pinnedBytes, availableBytes } = misfit;
-  const parts = `${formatBytes(memory.weightsBytes)} weights, ${formatBytes(memory.kvBytes)} KV cache, ${formatBytes(memory.computeBytes)} compute`;
-  const fixes = [
-    ...(memory.weightsBytes < availableBytes ? ["lower contextLength", "set kvCache to q8_0"] : []),
-    ...(pinnedBytes > 0 ? ["unpin a model"] : []),
-    "choose a smaller quantisation",
-  ];
+/** The device whose fault alone keeps the model from a home. */
+function brokenDevice(quest: Quest): NotReady | undefined {
+  const broken = quest.nodes.flatMap(({ name, devices }) =>
+    devices.flatMap(({ id, problem }) => (problem === undefined ? [] : [{ node: name, device: id, problem }])),
+  );
+  if (broken.length === 0) return undefined;
+  const nodes = quest.nodes.map((node) => ({
+    ...node,
+    devices: node.devices.map((device) => ({ ...device, problem: undefined })),
+  }));
+  const shards = chooseHome({ ...quest, nodes })?.home.shards ?? [];
+  const culprit = broken.find(({ node, device }) =>
+    shards.some((shard) => shard.node === node && shard.device === device),
+  );
   return (
-    `It needs an estimated ${formatBytes(memory.totalBytes)} (${parts}), and the most available is ` +
-    `${formatBytes(Math.max(0, availableBytes))} on ${where}` +
-    (pinnedBytes > 0 ? `, beside ${formatBytes(pinnedBytes)} of pinned models` : "") +
-    `. To make it fit: ${fixes.join(", or ")}.`
+    culprit && {
+      reason: "DeviceFailed",
+      message: `${culprit.node}/${culprit.device} cannot be used: ${culprit.problem}`,
+    }
   );
 }

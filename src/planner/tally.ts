@@ -1,12 +1,9 @@
+import { CPU } from "../api/gpu-node.ts";
 import type { Home } from "../api/model-placement.ts";
-import type { PlanDevice, PlanNode } from "./fleet.ts";
+import type { PlanNode } from "./fleet.ts";
 
-export interface Spot {
-  node: PlanNode;
-  device: PlanDevice;
-}
-
-interface Account extends Spot {
+export interface Account {
+  allocatableBytes: number;
   pinnedBytes: number;
   /** The part of `pinnedBytes` whose files are not there yet. */
   awaitedBytes: number;
@@ -14,30 +11,56 @@ interface Account extends Spot {
   largestOnDemandBytes: number;
 }
 
-/** What a plan has put on each device so far. */
+const openAccount = (allocatableBytes: number): Account => ({
+  allocatableBytes,
+  pinnedBytes: 0,
+  awaitedBytes: 0,
+  assignedBytes: 0,
+  largestOnDemandBytes: 0,
+});
+
+export const unpinnedBytes = ({ allocatableBytes, pinnedBytes }: Account): number => allocatableBytes - pinnedBytes;
+
+export const unassignedBytes = ({ allocatableBytes, assignedBytes }: Account): number =>
+  allocatableBytes - assignedBytes;
+
+/** What a plan has put on each device, and in each node's RAM, so far. */
 export class Tally {
-  private readonly accounts = new Map<string, Account>();
+  private readonly books = new Map<string, { node: PlanNode; accounts: Map<string, Account> }>();
 
   constructor(nodes: readonly PlanNode[]) {
     for (const node of nodes) {
-      for (const device of node.devices) {
-        const account = { node, device, pinnedBytes: 0, awaitedBytes: 0, assignedBytes: 0, largestOnDemandBytes: 0 };
-        this.accounts.set(`${node.name}/${device.id}`, account);
-      }
+      const pools = [node.ram ?? { id: CPU, allocatableBytes: Infinity }, ...node.devices];
+      const accounts = new Map(pools.map(({ id, allocatableBytes }) => [id, openAccount(allocatableBytes)]));
+      this.books.set(node.name, { node, accounts });
     }
   }
 
-  /** The device of the home's first shard, if it still exists. */
-  spotOf(home: Home): Spot | undefined {
-    return this.shares(home)[0]?.account;
+  /** The same accounts, and empty ones for the devices that these nodes have besides. */
+  over(nodes: readonly PlanNode[]): Tally {
+    const tally = new Tally(nodes);
+    for (const [name, { accounts }] of tally.books) {
+      for (const [id, account] of this.books.get(name)?.accounts ?? []) accounts.set(id, account);
+    }
+    return tally;
   }
 
-  pinnedBytesOn({ node, device }: Spot): number {
-    return this.accounts.get(`${node.name}/${device.id}`)?.pinnedBytes ?? 0;
+  node(name: string): PlanNode | undefined {
+    return this.books.get(name)?.node;
+  }
+
+  /** One that does not exist has no room. */
+  account(node: string, device: string): Account {
+    return this.books.get(node)?.accounts.get(device) ?? openAccount(0);
+  }
+
+  /** Whether all of its devices still exist. */
+  knows({ shards }: Home): boolean {
+    return shards.every(({ node, device }) => this.books.get(node)?.accounts.has(device));
   }
 
   add(home: Home, pinned: boolean, hasFiles: boolean): void {
-    for (const { account, bytes } of this.shares(home)) {
+    for (const [account, bytes] of this.shares(home)) {
       account.assignedBytes += bytes;
       if (pinned) account.pinnedBytes += bytes;
       if (pinned && !hasFiles) account.awaitedBytes += bytes;
@@ -46,41 +69,39 @@ export class Tally {
 
   /** Notes a home that has not been planned yet, so that pinned models can leave it room. */
   expectOnDemand(home: Home): void {
-    for (const { account, bytes } of this.shares(home)) {
+    for (const [account, bytes] of this.shares(home))
       account.largestOnDemandBytes = Math.max(account.largestOnDemandBytes, bytes);
-    }
   }
 
   hasRoom(home: Home): boolean {
-    return this.shares(home).every(({ account, bytes }) => bytes <= unpinnedBytes(account));
+    return this.shares(home).every(([account, bytes]) => bytes <= unpinnedBytes(account));
   }
 
   /** A pinned model that cannot load yet takes no home from an on-demand model that works. */
   hasRoomForNow(home: Home): boolean {
-    return this.shares(home).every(({ account, bytes }) => bytes <= unpinnedBytes(account) + account.awaitedBytes);
+    return this.shares(home).every(([account, bytes]) => bytes <= unpinnedBytes(account) + account.awaitedBytes);
   }
 
   wouldCrowdOut(home: Home): boolean {
-    return this.shares(home).some(
-      ({ account, bytes }) => bytes + account.largestOnDemandBytes > unpinnedBytes(account),
-    );
+    return this.shares(home).some(([account, bytes]) => bytes + account.largestOnDemandBytes > unpinnedBytes(account));
   }
 
   /** How many times over its fullest device would be subscribed. */
   loadWith(home: Home): number {
     return Math.max(
       ...this.shares(home).map(
-        ({ account, bytes }) => (account.assignedBytes + bytes) / account.device.allocatableBytes,
+        ([{ assignedBytes, allocatableBytes }, bytes]) => (assignedBytes + bytes) / allocatableBytes,
       ),
     );
   }
 
-  private shares({ shards }: Home): { account: Account; bytes: number }[] {
-    return shards.flatMap(({ node, device, bytes }) => {
-      const account = this.accounts.get(`${node}/${device}`);
-      return account ? [{ account, bytes }] : [];
-    });
+  private shares({ shards }: Home): [Account, number][] {
+    const shares = new Map<Account, number>();
+    const add = (account: Account, bytes: number): unknown => shares.set(account, (shares.get(account) ?? 0) + bytes);
+    for (const { node, device, bytes, hostBytes } of shards) {
+      add(this.account(node, device), bytes);
+      if (hostBytes) add(this.account(node, this.node(node)?.ram?.id ?? CPU), hostBytes);
+    }
+    return [...shares];
   }
 }
-
-const unpinnedBytes = ({ device, pinnedBytes }: Account): number => device.allocatableBytes - pinnedBytes;

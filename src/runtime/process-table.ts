@@ -13,14 +13,34 @@ export function readProc(path: string): string | undefined {
   }
 }
 
-function statOf(pid: number | string): { running: boolean; group: number; startTicks: string } | undefined {
+interface Stat {
+  running: boolean;
+  isStopped: boolean;
+  group: number;
+  majorFaults: number;
+  startTicks: string;
+}
+
+export function statOf(pid: number | string): Stat | undefined {
   const stat = readProc(`${pid}/stat`);
   if (!stat) return undefined;
   // The name before the last parenthesis may itself hold spaces and parentheses.
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
   // A process whose first thread has ended shows as a zombie while the others still hold its memory.
   const running = fields[0] !== "Z" || Number(fields[17]) > 1;
-  return { running, group: Number(fields[2]), startTicks: fields[19] ?? "" };
+  return {
+    running,
+    isStopped: fields[0]?.toUpperCase() === "T",
+    majorFaults: Number(fields[9]),
+    group: Number(fields[2]),
+    startTicks: fields[19] ?? "",
+  };
+}
+
+/** A field such as `RssAnon:  12 kB`, summed over its occurrences. */
+export function kilobyteField(text: string | undefined, name: string): number | undefined {
+  const matches = [...(text ?? "").matchAll(new RegExp(`^${name}:\\s+(\\d+) kB`, "gm"))];
+  return matches.length > 0 ? matches.reduce((bytes, [, count]) => bytes + Number(count) * 1024, 0) : undefined;
 }
 
 export const groupOf = (pid: number): number | undefined => statOf(pid)?.group;

@@ -62,3 +62,10 @@ export function within<T>(work: Promise<T>, timeoutMs: number, late: () => Error
     work.finally(() => clearTimeout(timer)).then(resolve, reject);
   });
 }
+
+/** `Promise.withResolvers`, which Node 20 lacks. */
+export function deferred<T = void>(): { promise: Promise<T>; resolve: (value: T) => void } {
+  let resolve!: (value: T) => void;
+  const promise = new Promise<T>((settle) => (resolve = settle));
+  return { promise, resolve };
+}

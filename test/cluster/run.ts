@@ -4,7 +4,8 @@ import { execFileSync, spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { networkInterfaces, tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
-import { findOnPath, install, PACKAGES } from "../../src/cli/up/toolbox.ts";
+import { install, PACKAGES } from "../../src/cli/up/toolbox.ts";
+import { findOnPath } from "../../src/runtime/programs.ts";
 import { ENGINE_IMAGE, IMAGE } from "../support/release.ts";
 import { inRepo, tool } from "../support/programs.ts";
 

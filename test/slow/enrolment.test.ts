@@ -6,7 +6,7 @@ import { status } from "@grpc/grpc-js";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { findCondition } from "../../src/api/conditions.ts";
 import { GPU_NODES } from "../../src/api/gpu-node.ts";
-import { freePort } from "../../src/cli/up/ports.ts";
+import { freePort } from "../../src/runtime/ports.ts";
 import { createKeyPair } from "../../src/rpc/certificates.ts";
 import { callUnary, dial, dialAnonymously } from "../../src/rpc/channel.ts";
 import { AuthorityClient, OperatorClient } from "../../src/rpc/generated/berth.ts";

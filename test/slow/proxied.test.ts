@@ -3,7 +3,7 @@ import { createServer, request } from "node:http";
 import { join } from "node:path";
 import { pipeline } from "node:stream";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { freePort } from "../../src/cli/up/ports.ts";
+import { freePort } from "../../src/runtime/ports.ts";
 import { Berth } from "../support/berth.ts";
 import { until } from "../support/processes.ts";
 

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { LlamaBuild } from "../../src/agent/engines/llama-build.ts";
+import { LlamaBuild } from "../../src/llama/build.ts";
 import { Berth } from "../support/berth.ts";
 import { defaultLlama } from "../support/programs.ts";
 

@@ -1,7 +1,7 @@
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { freePort } from "../../src/cli/up/ports.ts";
+import { freePort } from "../../src/runtime/ports.ts";
 import { killGroup } from "../../src/runtime/process-table.ts";
 
 /** Every process that is not a zombie. */

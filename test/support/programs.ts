@@ -2,7 +2,8 @@ import { execFileSync } from "node:child_process";
 import { existsSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { cacheDir, findOnPath, install, PACKAGES, provide } from "../../src/cli/up/toolbox.ts";
+import { cacheDir, install, PACKAGES, provide } from "../../src/cli/up/toolbox.ts";
+import { findOnPath } from "../../src/runtime/programs.ts";
 
 const forever = new AbortController().signal;
 

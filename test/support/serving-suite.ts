@@ -3,7 +3,7 @@ import { join } from "node:path";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { LlamaBuild } from "../../src/agent/engines/llama-build.ts";
+import { LlamaBuild } from "../../src/llama/build.ts";
 import { ALLOWED_FLAGS } from "../../src/api/engine-args.ts";
 import { Berth, HELLO, placement } from "./berth.ts";
 import { startEngine, until } from "./processes.ts";

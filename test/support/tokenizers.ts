@@ -1,4 +1,4 @@
-import { value } from "./gguf-writer.ts";
+import { value } from "../../src/gguf/writer.ts";
 
 const vocabulary = (model, tokens, types, more) => ({
   size: tokens.length,

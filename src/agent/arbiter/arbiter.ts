@@ -1,9 +1,11 @@
 import { BerthError } from "../../api/errors.ts";
 import { formatDuration, sum } from "../../api/units.ts";
 import { Changes, MAX_TIMER_MS } from "../../runtime/time.ts";
-import type { DeviceView } from "./ledger.ts";
+import type { Claim } from "../../planner/claims.ts";
+import { availableOn, type DeviceView } from "./ledger.ts";
+import { findObstacle } from "./obstacles.ts";
 import { schedule } from "./schedule.ts";
-import type { Policy, Step, StopCause } from "./snapshot.ts";
+import { isBusy, type Policy, type Step, type StopCause, type Terms } from "./snapshot.ts";
 import { Workload, type Definition, type Observer, type Run, type Ticket } from "./workload.ts";
 
 export interface Devices {
@@ -28,12 +30,21 @@ export interface Lease<R> {
   release(): void;
 }
 
+/** A user of the node's memory that is none of its own models, and is known only while it is wanted. */
+export interface Visit<R extends Run> {
+  workload: Workload<R>;
+  acquire(signal: AbortSignal): Promise<Lease<R>>;
+  /** Resolves once its memory is back. */
+  leave(): Promise<void>;
+}
+
 const stopping = (): BerthError => new BerthError("node_stopping", "The node's agent is stopping.");
 
 /** A node's one queue. It decides when each model holds memory, and hands out leases. */
 export class Arbiter<R extends Run> {
   readonly changes = new Changes();
   private readonly workloads = new Map<string, Workload<R>>();
+  private readonly visitors = new Map<string, Workload<Run>>();
   private reasons = new Map<string, string>();
   private alarm?: NodeJS.Timeout;
   private decisionPending = false;
@@ -55,6 +66,36 @@ export class Arbiter<R extends Run> {
     return [...this.workloads.values()];
   }
 
+  /** Everything in the ledger. */
+  holders(): Workload<Run>[] {
+    return [...this.workloads.values(), ...this.visitors.values()];
+  }
+
+  available(): Claim {
+    return availableOn(this.devices.views(), this.holders());
+  }
+
+  /** Why something would not fit even if everything that can be evicted were. */
+  obstacleTo(terms: Terms): BerthError | undefined {
+    if (this.isClosed) return stopping();
+    return findObstacle({ terms }, { devices: this.devices.views(), workloads: this.holders() });
+  }
+
+  visit<V extends Run>(definition: Definition<V>, observer = this.observer): Visit<V> {
+    if (this.isClosed) throw stopping();
+    const workload = new Workload(definition, this.policy, observer, () => this.reconsider());
+    this.visitors.set(workload.id, workload);
+    return {
+      workload,
+      acquire: (signal) => this.enqueue(workload, { tokens: 0, signal }),
+      leave: async () => {
+        this.remove(workload);
+        this.reconsider();
+        await this.changes.until(() => !this.visitors.has(workload.id), Infinity);
+      },
+    };
+  }
+
   whyWaiting(id: string): string | undefined {
     return this.reasons.get(id);
   }
@@ -63,12 +104,7 @@ export class Arbiter<R extends Run> {
   define(definitions: readonly Definition<R>[]): void {
     if (this.isClosed) return;
     const ids = new Set(definitions.map(({ id }) => id));
-    for (const workload of this.list().filter(({ id }) => !ids.has(id))) {
-      workload.removed = true;
-      workload.refuse(
-        new BerthError("model_moved", `${workload.terms.name} was changed or removed while the request waited.`),
-      );
-    }
+    for (const workload of this.list().filter(({ id }) => !ids.has(id))) this.remove(workload);
     for (const definition of definitions) {
       const existing = this.workloads.get(definition.id);
       if (existing) existing.redefine(definition);
@@ -82,16 +118,20 @@ export class Arbiter<R extends Run> {
   }
 
   /** Waits for the model's turn, loading it if need be. */
-  async acquire(id: string, { tokens, recount, signal, keepAliveMs }: LeaseRequest<R>): Promise<Lease<R>> {
+  async acquire(id: string, request: LeaseRequest<R>): Promise<Lease<R>> {
+    return this.enqueue(this.admissible(id), request);
+  }
+
+  private async enqueue<V extends Run>(workload: Workload<V>, request: LeaseRequest<V>): Promise<Lease<V>> {
+    const { tokens, recount, signal, keepAliveMs } = request;
     signal.throwIfAborted();
-    const workload = this.admissible(id);
     return new Promise((resolve, reject) => {
       const cut = new AbortController();
       const stopWaiting = (): void => {
         clearTimeout(deadline);
         signal.removeEventListener("abort", withdraw);
       };
-      const ticket: Ticket<R> = {
+      const ticket: Ticket<V> = {
         enqueuedAt: performance.now(),
         tokens,
         recount,
@@ -117,7 +157,7 @@ export class Arbiter<R extends Run> {
 
   /** Resolves once the model's memory is back, with whether it was loaded. Aborting takes the request back. */
   async unload(id: string, force: boolean, signal: AbortSignal, cause: StopCause = "unload"): Promise<boolean> {
-    const workload = this.workloads.get(id);
+    const workload = this.workloads.get(id) ?? this.visitors.get(id);
     if (!workload) return false;
     const { run, phase } = workload;
     const withdraw = workload.requestUnload(cause);
@@ -136,14 +176,14 @@ export class Arbiter<R extends Run> {
 
   /** Takes no more requests, and ends every engine once its answers have ended or the grace has. */
   async close(graceMs: number): Promise<void> {
-    for (const workload of this.list()) workload.refuse(stopping());
-    this.define([]);
+    for (const workload of this.holders()) this.remove(workload, stopping());
     this.isClosed = true;
-    await this.changes.until(() => this.workloads.size === 0, graceMs);
+    this.reconsider();
+    await this.changes.until(() => this.holders().length === 0, graceMs);
     const limit = `${formatDuration(graceMs)} (--shutdown-grace)`;
     const error = new BerthError("answer_cut", `The answer was cut: the node's agent had to stop within ${limit}.`);
-    for (const workload of this.list()) workload.cut("unload", error);
-    await this.changes.until(() => this.workloads.size === 0, Infinity);
+    for (const workload of this.holders()) workload.cut("unload", error);
+    await this.changes.until(() => this.holders().length === 0, Infinity);
   }
 
   /** Decides again once the current event has been handled in full. */
@@ -154,6 +194,13 @@ export class Arbiter<R extends Run> {
       this.decisionPending = false;
       this.decide();
     });
+  }
+
+  private remove(workload: Workload<Run>, error?: BerthError): void {
+    workload.removed = true;
+    workload.refuse(
+      error ?? new BerthError("model_moved", `${workload.terms.name} was changed or removed while the request waited.`),
+    );
   }
 
   private admissible(id: string): Workload<R> {
@@ -178,7 +225,7 @@ export class Arbiter<R extends Run> {
     return workload;
   }
 
-  private queueTimeout({ id, terms }: Workload<R>): BerthError {
+  private queueTimeout({ id, terms }: Workload<Run>): BerthError {
     const limit = `${formatDuration(this.policy.queueTimeoutMs)} (--queue-timeout)`;
     return new BerthError(
       "queue_timeout",
@@ -187,14 +234,16 @@ export class Arbiter<R extends Run> {
   }
 
   private decide(): void {
-    for (const { id, removed, phase } of this.list()) if (removed && phase === "unloaded") this.workloads.delete(id);
-    const [now, workloads] = [performance.now(), this.list()];
+    for (const known of [this.workloads, this.visitors])
+      for (const { id, removed, phase } of known.values()) if (removed && phase === "unloaded") known.delete(id);
+    const [now, workloads] = [performance.now(), this.holders()];
     const decision = schedule({ now, policy: this.policy, devices: this.devices.views(), workloads });
 
     this.reasons = decision.reasons;
     for (const workload of workloads) {
       workload.committed = decision.committed.has(workload.id);
       workload.drainFor(decision.draining.get(workload.id));
+      workload.run?.note?.({ isBusy: isBusy(workload), isDraining: workload.draining });
     }
     for (const step of decision.steps) this.carryOut(step);
     // These steps change what the others may do: a first answer ends a model's protection, and a stop frees its turn.
@@ -209,13 +258,15 @@ export class Arbiter<R extends Run> {
 
   private carryOut(step: Step): void {
     if (step.action === "measure") return this.measure(step.device);
-    const workload = this.workloads.get(step.id);
+    const workload = this.workloads.get(step.id) ?? this.visitors.get(step.id);
     if (!workload) return;
     switch (step.action) {
       case "load":
         return workload.load();
       case "prime":
         return workload.prime();
+      case "gather":
+        return workload.gather();
       case "stop":
         return workload.stop(step.cause);
       case "admit":
@@ -236,7 +287,7 @@ export class Arbiter<R extends Run> {
     });
   }
 
-  private recount({ run, active, waiting, terms }: Workload<R>): void {
+  private recount({ run, active, waiting, terms }: Workload<Run>): void {
     for (const ticket of [...active, ...waiting.slice(0, terms.slots)]) {
       const { recount } = ticket;
       if (!recount || !run) continue;

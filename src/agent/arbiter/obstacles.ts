@@ -6,7 +6,10 @@ import { capacityOf, outsideOf } from "./ledger.ts";
 import type { Snapshot, WorkloadView } from "./snapshot.ts";
 
 /** Why a model would not fit even if everything that can be evicted were. */
-export function findObstacle(workload: WorkloadView, { devices, workloads }: Snapshot): BerthError | undefined {
+export function findObstacle(
+  workload: Pick<WorkloadView, "terms">,
+  { devices, workloads }: Pick<Snapshot, "devices" | "workloads">,
+): BerthError | undefined {
   const { name, claim } = workload.terms;
   const broken = devices.find(({ id, problem }) => id in claim && problem !== undefined);
   if (broken) return new BerthError("device_failed", `${name} cannot load on ${broken.id}: ${broken.problem ?? ""}`);

@@ -79,7 +79,7 @@ export class RoomPlanner {
     const { snapshot, decision } = this;
     const { id, terms, waiting, retryAt, definedAt, committed } = workload;
     if (!hasCome(retryAt, snapshot, decision))
-      return this.wait(workload, "Its engine failed, and is about to start again.");
+      return this.wait(workload, "Its last start failed, and it is about to start again.");
 
     const devices = snapshot.devices.filter((device) => device.id in terms.claim);
     const measure = (stale: readonly DeviceView[]): void =>
@@ -103,6 +103,11 @@ export class RoomPlanner {
 
   private makeRoom(workload: WorkloadView): void {
     const { id, terms, held, phase } = workload;
+    if (terms.gathers && phase !== "gathered") {
+      if (phase === "unloaded") this.decision.steps.push({ action: "gather", id });
+      this.wait(workload, workload.progress ?? "Asking the other nodes of its split.");
+      return;
+    }
     const ownShare = this.spokenFor.has(workload) ? NO_CLAIM : held;
     const candidates = this.snapshot.workloads
       .filter((other) => other !== workload && other.phase !== "unloaded" && !this.spokenFor.has(other))
@@ -118,7 +123,8 @@ export class RoomPlanner {
       return;
     }
 
-    const isStartable = phase === "unloaded" || (isPrimed(workload) && !this.isStopped(workload));
+    const isStartable =
+      phase === "unloaded" || ((isPrimed(workload) || phase === "gathered") && !this.isStopped(workload));
     if (victims.length === 0 && isStartable && fits(terms.claim, plus(this.available, [held]))) {
       this.decision.steps.push({ action: "load", id });
       this.available = minus(plus(this.available, [held]), [terms.claim]);

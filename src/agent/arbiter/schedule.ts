@@ -1,7 +1,17 @@
 import { sum } from "../../api/units.ts";
 import { planPriming } from "./priming.ts";
 import { RoomPlanner } from "./room.ts";
-import { hasCome, isBusy, type Decision, type Snapshot, type WorkloadView } from "./snapshot.ts";
+import {
+  hasCome,
+  isBusy,
+  isGathering,
+  type Decision,
+  type Snapshot,
+  type StopCause,
+  type WorkloadView,
+} from "./snapshot.ts";
+
+const PURPOSES: Partial<Record<StopCause, string>> = { edit: "a change to its placement", swap: "another model" };
 
 /** Decides what happens next on a node. It is pure: the arbiter calls it after every event, and carries out the steps. */
 export function schedule(snapshot: Snapshot): Decision {
@@ -25,10 +35,13 @@ function leaves(workload: WorkloadView, snapshot: Snapshot, decision: Decision):
   if (phase === "unloaded") return false;
   if (phase === "stopping") return true;
   if (retiring) {
-    if (phase === "resident")
-      decision.draining.set(id, retiring === "edit" ? "a change to its placement" : "an unload");
+    if (phase === "resident") decision.draining.set(id, PURPOSES[retiring] ?? "an unload");
     if (active.length === 0) decision.steps.push({ action: "stop", id, cause: retiring });
     return active.length === 0;
+  }
+  if (isGathering(workload) && !terms.pinned && !isBusy(workload)) {
+    decision.steps.push({ action: "stop", id, cause: "swap" });
+    return true;
   }
   const mayExpire = phase === "resident" && !terms.pinned && !isBusy(workload);
   if (!mayExpire || !hasCome(lastUsedAt + terms.idleTimeoutMs, snapshot, decision)) return false;
@@ -37,9 +50,9 @@ function leaves(workload: WorkloadView, snapshot: Snapshot, decision: Decision):
 }
 
 /** Admits in order of arrival, so that a long request is not passed over for ever. */
-function admit({ id, phase, terms, active, waiting }: WorkloadView, decision: Decision): void {
+function admit({ id, phase, terms, active, waiting, progress }: WorkloadView, decision: Decision): void {
   if (waiting.length === 0) return;
-  if (phase === "loading") decision.reasons.set(id, "It is loading.");
+  if (phase === "loading") decision.reasons.set(id, progress ?? "It is loading.");
   if (phase !== "resident") return;
   const drainsFor = decision.draining.get(id);
   if (drainsFor) {

@@ -16,6 +16,10 @@ export interface Policy {
 export interface Terms {
   name: string;
   claim: Claim;
+  /** Where its layers are. The claim may also be on the node's RAM. */
+  devices: readonly string[];
+  /** Whether it has shards on other nodes, and so must gather before it takes any room here. */
+  gathers?: boolean;
   /** What it holds while primed. Absent if it cannot be primed. */
   primedClaim?: Claim;
   pinned: boolean;
@@ -25,7 +29,8 @@ export interface Terms {
   contextTokens: number;
 }
 
-export type RunPhase = "unloaded" | "priming" | "primed" | "loading" | "resident" | "stopping";
+export type RunPhase =
+  "unloaded" | "priming" | "primed" | "gathering" | "gathered" | "loading" | "resident" | "stopping";
 export type StopCause = "swap" | "idle" | "unload" | "edit" | "failure";
 
 export interface RequestView {
@@ -42,6 +47,8 @@ export interface WorkloadView {
   /** Set if its engine must end, whoever else wants the memory. */
   retiring?: StopCause;
   draining: boolean;
+  /** What its start is waiting for, if it has said. */
+  progress?: string;
   /** Evictions have begun on its behalf, so it is next. */
   committed: boolean;
   loadedAt: number;
@@ -67,7 +74,7 @@ export interface Snapshot {
 }
 
 export type Step =
-  | { action: "load" | "prime"; id: string }
+  | { action: "load" | "prime" | "gather"; id: string }
   | { action: "stop"; id: string; cause: StopCause }
   /** These two apply to the oldest `count` waiting requests. */
   | { action: "admit"; id: string; count: number }
@@ -88,6 +95,8 @@ export interface Decision {
 }
 
 export const isPrimed = ({ phase }: WorkloadView): boolean => phase === "priming" || phase === "primed";
+
+export const isGathering = ({ phase }: WorkloadView): boolean => phase === "gathering" || phase === "gathered";
 
 export const isBusy = ({ active, waiting }: WorkloadView): boolean => active.length + waiting.length > 0;
 

@@ -1,17 +1,26 @@
-import { BerthError, messageOf } from "../../api/errors.ts";
+import { BerthError, toBerthError } from "../../api/errors.ts";
 import { formatDuration } from "../../api/units.ts";
 import { NO_CLAIM, type Claim } from "../../planner/claims.ts";
 import { backoff } from "../../runtime/time.ts";
 import type { Policy, RequestView, RunPhase, StopCause, Terms, WorkloadView } from "./snapshot.ts";
 
+/** Says what a start is doing. Each call shows that it is moving, and so renews its deadline. */
+export type Progress = (text: string) => void;
+
 /** One run of an engine, from its start until its memory is back. */
 export interface Run {
   /** Starts the engine and holds it before it takes any weights. False if it could not be held there. */
-  prime(): Promise<boolean>;
+  prime?(): Promise<boolean>;
+  /** Takes the shards of the nodes that come before this one. */
+  gather?(onProgress: Progress): Promise<void>;
   /** Starts or resumes the engine. Resolves when it can answer. */
-  load(): Promise<void>;
+  load(onProgress: Progress): Promise<void>;
   /** Resolves with an account of the engine's end, whatever the cause. */
-  readonly ended: Promise<string>;
+  readonly ended: Promise<string | BerthError>;
+  /** Resolves if another node wants its shards back. */
+  readonly revoked?: Promise<void>;
+  /** Is told of its requests after each decision. */
+  note?(state: { isBusy: boolean; isDraining: boolean }): void;
   /** Ends the engine. Resolves only when its memory has been seen to come back. */
   stop(): Promise<void>;
 }
@@ -26,7 +35,7 @@ export interface Definition<R extends Run> {
 
 export interface Ticket<R> extends RequestView {
   /** Counts its tokens more tightly. Called once at most, and only if another request is held up. */
-  recount?: (run: R) => Promise<number>;
+  recount?(this: void, run: R): Promise<number>;
   admit(run: R): void;
   /** Refuses it if it is waiting, and cuts its answer if it has begun. */
   fail(error: BerthError): void;
@@ -45,6 +54,7 @@ interface Current<R> {
   held: Claim;
   loadedAt: number;
   served: boolean;
+  progress?: string;
   /** The causes of the unloads that are waiting for it. */
   unloads: StopCause[];
   /** The deadline of a load or of a drain. */
@@ -53,6 +63,8 @@ interface Current<R> {
 
 /** After this many engines that could not be held, a model is not primed again until it has next loaded. */
 const MAX_PRIMING_MISSES = 3;
+/** An engine that runs out of memory even with a corrected figure will do so again, and each try evicts others. */
+const OUT_OF_MEMORY_PAUSE_MS = 30 * 60_000;
 
 /** One home of one model, and the only owner of its engine's state. */
 export class Workload<R extends Run> implements WorkloadView {
@@ -115,6 +127,10 @@ export class Workload<R extends Run> implements WorkloadView {
     return this.current?.served ?? false;
   }
 
+  get progress(): string | undefined {
+    return this.current?.progress;
+  }
+
   get expected(): boolean {
     return !this.resting && !this.removed && !this.failure && !this.definition.terms.pinned;
   }
@@ -145,7 +161,7 @@ export class Workload<R extends Run> implements WorkloadView {
 
   prime(): void {
     const current = this.begin("priming", this.terms.primedClaim ?? NO_CLAIM);
-    current.run.prime().then(
+    (current.run.prime?.() ?? Promise.resolve(false)).then(
       (isHeld) => {
         if (current.phase !== "priming") return;
         clearTimeout(current.deadline);
@@ -155,15 +171,28 @@ export class Workload<R extends Run> implements WorkloadView {
         else this.stop("swap");
         this.onChange();
       },
-      (error: unknown) => this.failStart(current, new BerthError("engine_failed", messageOf(error))),
+      (error: unknown) => this.failStart(current, error),
+    );
+  }
+
+  gather(): void {
+    const current = this.begin("gathering", NO_CLAIM);
+    Promise.resolve(current.run.gather?.(this.progressOf(current))).then(
+      () => {
+        if (current.phase !== "gathering") return;
+        clearTimeout(current.deadline);
+        current.phase = "gathered";
+        this.onChange();
+      },
+      (error: unknown) => this.failStart(current, error),
     );
   }
 
   load(): void {
-    const [startedAt, primed] = [performance.now(), this.current !== undefined];
+    const [startedAt, primed] = [performance.now(), this.phase === "priming" || this.phase === "primed"];
     const current = this.begin("loading", this.terms.claim);
     this.resting = false;
-    current.run.load().then(
+    current.run.load(this.progressOf(current)).then(
       () => {
         if (current.phase !== "loading") return;
         clearTimeout(current.deadline);
@@ -174,7 +203,7 @@ export class Workload<R extends Run> implements WorkloadView {
         this.onChange();
         this.observer.loaded(this.terms.name, { milliseconds: current.loadedAt - startedAt, primed });
       },
-      (error: unknown) => this.failStart(current, new BerthError("engine_failed", messageOf(error))),
+      (error: unknown) => this.failStart(current, error),
     );
   }
 
@@ -252,9 +281,19 @@ export class Workload<R extends Run> implements WorkloadView {
     });
   }
 
-  private begin(phase: "priming" | "loading", held: Claim): Current<R> {
+  private progressOf(current: Current<R>): Progress {
+    const { phase } = current;
+    return (text) => {
+      if (current.phase !== phase) return;
+      current.progress = text;
+      current.deadline?.refresh();
+      this.onChange();
+    };
+  }
+
+  private begin(phase: "priming" | "gathering" | "loading", held: Claim): Current<R> {
     const current = (this.current ??= this.createCurrent());
-    Object.assign(current, { phase, held });
+    Object.assign(current, { phase, held, progress: undefined });
     clearTimeout(current.deadline);
     const message = `${this.terms.name} was not ready within ${formatDuration(this.policy.loadTimeoutMs)}. Raise --load-timeout if its disk is slow.`;
     current.deadline = setTimeout(
@@ -276,7 +315,11 @@ export class Workload<R extends Run> implements WorkloadView {
       served: false,
       unloads: [],
     };
-    void run.ended.then((account) => this.onEnded(current, new BerthError("engine_failed", account)));
+    void run.ended.then((account) => this.onEnded(current, toBerthError(account, "engine_failed")));
+    void run.revoked?.then(() => {
+      current.unloads.push("swap");
+      this.onChange();
+    });
     return current;
   }
 
@@ -295,10 +338,13 @@ export class Workload<R extends Run> implements WorkloadView {
     }
   }
 
-  private failStart(current: Current<R>, error: BerthError): void {
-    if (current.phase !== "priming" && current.phase !== "loading") return;
-    this.failure = error;
-    this.retryAt = performance.now() + backoff(++this.failures, 2000, 60_000);
+  private failStart(current: Current<R>, cause: unknown): void {
+    if (["primed", "resident", "stopping"].includes(current.phase)) return;
+    const error = toBerthError(cause, "engine_failed");
+    // What passes by itself, such as another node's absence, is not held against a model that nobody is waiting for.
+    this.failure = error.retry && !this.terms.pinned ? undefined : error;
+    const pauseMs = error.retry ? backoff(++this.failures, 100, 2000) : backoff(++this.failures, 2000, 60_000);
+    this.retryAt = performance.now() + (error.code === "out_of_memory" ? OUT_OF_MEMORY_PAUSE_MS : pauseMs);
     this.observer.failed(this.terms.name, error);
     this.refuse(error);
     this.cut("failure", error);

@@ -6,19 +6,15 @@ export interface Reading {
   processes: { pid: number; bytes: number }[];
 }
 
-/** How to make llama.cpp use one device and no other. */
-export interface DeviceSelector {
-  name: string;
-  env: Record<string, string>;
-}
-
 export interface Device {
   id: string;
   name: string;
   kind: DeviceKind;
   totalBytes: number;
-  /** Absent for the CPU. */
-  selector?: DeviceSelector;
+  /** The engine's name for it, or `BY_UUID`. Absent for the CPU. */
+  selector?: string;
+  /** Whether a GPU's memory is the node's RAM. */
+  isUnified?: boolean;
   /** Absent where use by other programs cannot be measured. The device is then a quota. */
   read?: () => Promise<Reading>;
 }

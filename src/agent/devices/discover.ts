@@ -1,8 +1,10 @@
 import { messageOf } from "../../api/errors.ts";
-import type { ListedDevice, LlamaBuild } from "../engines/llama-build.ts";
+import type { ListedDevice, LlamaBuild } from "../../llama/build.ts";
+import { BY_UUID } from "../../llama/arguments.ts";
 import type { Device } from "./device.ts";
 import type { NvmlState } from "./diagnose.ts";
-import { Nvml, type NvidiaGpu } from "./nvml.ts";
+import { hostMemoryBytes, usedHostBytes } from "./host-memory.ts";
+import { NOT_SUPPORTED, Nvml, NvmlError, type NvidiaGpu } from "./nvml.ts";
 
 export interface Discovery {
   devices: Device[];
@@ -53,19 +55,28 @@ async function nvidiaDevices(
     const hasCuda = sameName.some(({ name }) => name.startsWith("CUDA"));
     // Only CUDA selects by UUID. Under another backend twins cannot be told apart, so the engine's list serves.
     if (!only || (!hasCuda && sameName.length > 1)) continue;
-    const reading = await nvml.read(gpu.uuid).catch(warn);
-    if (!reading) continue;
+    const memory = await nvml.read(gpu.uuid).then(
+      ({ totalBytes }) => ({ totalBytes, read: () => nvml.read(gpu.uuid) }),
+      // A GPU that shares the machine's RAM has no memory of its own to report.
+      (error: unknown) => (error instanceof NvmlError && error.code === NOT_SUPPORTED ? unifiedMemory() : warn(error)),
+    );
+    if (!memory) continue;
     devices.push({
       id: gpu.uuid,
       name: gpu.name,
       kind: "Gpu",
-      totalBytes: reading.totalBytes,
-      selector: hasCuda ? { name: "CUDA0", env: { CUDA_VISIBLE_DEVICES: gpu.uuid } } : { name: only.name, env: {} },
-      read: () => nvml.read(gpu.uuid),
+      selector: hasCuda ? BY_UUID : only.name,
+      ...memory,
     });
   }
   return devices;
 }
+
+const unifiedMemory = (): Pick<Device, "totalBytes" | "isUnified" | "read"> => ({
+  totalBytes: hostMemoryBytes(),
+  isUnified: true,
+  read: async () => ({ usedBytes: await usedHostBytes(), processes: [] }),
+});
 
 /** NVML ignores CUDA_VISIBLE_DEVICES, but whoever set it means it. Indices are those that nvidia-smi shows. */
 function isVisible({ index, uuid }: NvidiaGpu): boolean {
@@ -76,9 +87,9 @@ function isVisible({ index, uuid }: NvidiaGpu): boolean {
 }
 
 function listedDevice({ name, description, totalBytes }: ListedDevice, build: LlamaBuild): Device {
-  const device: Device = { id: name, name: description, kind: "Gpu", totalBytes, selector: { name, env: {} } };
+  const device: Device = { id: name, name: description, kind: "Gpu", totalBytes, selector: name };
   // Metal's figure for free memory counts only the process that asks.
-  if (/^(MTL|Metal)/.test(name)) return device;
+  if (/^(MTL|Metal)/.test(name)) return { ...device, isUnified: true };
   return {
     ...device,
     read: async () => {

@@ -1,10 +1,11 @@
+import { CPU } from "../../api/gpu-node.ts";
 import type { Problem } from "../../rpc/generated/berth.ts";
-import type { LlamaBuild } from "../engines/llama-build.ts";
+import type { LlamaBuild } from "../../llama/build.ts";
 import type { Device } from "./device.ts";
 import { explainNoGpu, hasCardOf, isAnothers, type Vendor } from "./diagnose.ts";
 import { discoverGpus } from "./discover.ts";
 import { readHostGpus } from "./host-gpus.ts";
-import { hostMemoryBytes } from "./host-memory.ts";
+import { hostMemoryBytes, systemReserveBytes } from "./host-memory.ts";
 
 export interface DeviceChoice {
   /** A vendor: without a working GPU the node takes no models. `none`: GPUs are left alone. */
@@ -13,6 +14,8 @@ export interface DeviceChoice {
   deviceMemory?: number;
   /** The size of the CPU-backed device that a machine without GPUs gets. */
   fallbackMemory?: number;
+  /** The RAM that models on GPUs may take besides. */
+  hostMemory?: number;
 }
 
 export interface Inventory {
@@ -23,10 +26,17 @@ export interface Inventory {
   fault?: Problem;
 }
 
+/** The ledger's entry for the node's RAM: a device whose memory that is, or else one that takes no models by itself. */
+export function ramOf(devices: readonly Device[], { hostMemory }: DeviceChoice): Device {
+  const totalBytes = hostMemory ?? hostMemoryBytes() - systemReserveBytes();
+  return devices.find(({ kind, isUnified }) => kind === "Cpu" || isUnified) ?? cpuOf(totalBytes);
+}
+
+const cpuOf = (totalBytes: number): Device => ({ id: CPU, name: "CPU", kind: "Cpu", totalBytes });
+
 export async function takeInventory(build: LlamaBuild, choice: DeviceChoice): Promise<Inventory> {
   const { gpu, deviceMemory, fallbackMemory } = choice;
-  const totalBytes = deviceMemory ?? fallbackMemory ?? Math.floor(hostMemoryBytes() / 2);
-  const cpu: Device = { id: "cpu", name: "CPU", kind: "Cpu", totalBytes };
+  const cpu = cpuOf(deviceMemory ?? fallbackMemory ?? Math.floor(hostMemoryBytes() / 2));
   if (gpu === "none" || deviceMemory !== undefined) return { devices: [cpu], warnings: [] };
 
   const { devices: found, warnings, nvml } = await discoverGpus(build);

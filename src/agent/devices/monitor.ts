@@ -6,6 +6,7 @@ import type { Devices } from "../arbiter/arbiter.ts";
 import type { DeviceView } from "../arbiter/ledger.ts";
 import { DeviceAccount, type Holder } from "./account.ts";
 import type { Device, Reading } from "./device.ts";
+import { systemReserveBytes } from "./host-memory.ts";
 
 interface State {
   device: Device;
@@ -26,8 +27,11 @@ export class DeviceMonitor implements Devices {
   reserveBytes: number | undefined;
   private readonly states = new Map<string, State>();
 
-  constructor(readonly devices: readonly Device[]) {
-    for (const device of devices) {
+  constructor(
+    readonly devices: readonly Device[],
+    readonly ram: Device,
+  ) {
+    for (const device of [...devices, ram]) {
       const measuredAt = device.read ? -Infinity : Infinity;
       this.states.set(device.id, { device, account: new DeviceAccount(), measuredAt, answeredAt: measuredAt });
     }
@@ -44,8 +48,19 @@ export class DeviceMonitor implements Devices {
     }));
   }
 
-  capacityOf({ kind, totalBytes }: Device): number {
-    return Math.max(0, totalBytes - (this.reserveBytes ?? (kind === "Gpu" ? DEFAULT_GPU_RESERVE_BYTES : 0)));
+  capacityOf(device: Device): number {
+    const reserveBytes = this.devices.includes(device) ? (this.reserveBytes ?? defaultReserveOf(device)) : 0;
+    return Math.max(0, device.totalBytes - reserveBytes);
+  }
+
+  /** The engine's selector of each GPU. */
+  get selectors(): Record<string, string> {
+    return Object.fromEntries(this.devices.flatMap(({ id, selector }) => (selector ? [[id, selector]] : [])));
+  }
+
+  /** Undefined for a device that is a quota, of whose true state the ledger knows nothing. */
+  measured(id: string): Device | undefined {
+    return this.devices.find((device) => device.id === id && device.read);
   }
 
   async measureAll(): Promise<void> {
@@ -85,6 +100,10 @@ export class DeviceMonitor implements Devices {
     state?.account.remove(holder);
   }
 }
+
+/** Apple's working-set limit, which is a Metal device's size, leaves the system its share already. */
+const defaultReserveOf = ({ kind, isUnified, read }: Device): number =>
+  kind === "Cpu" ? 0 : isUnified && read ? systemReserveBytes() : DEFAULT_GPU_RESERVE_BYTES;
 
 async function takeReading(state: State, read: () => Promise<Reading>): Promise<void> {
   const [startedAt, settled] = [performance.now(), state.account.settledHolders()];

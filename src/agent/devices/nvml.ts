@@ -27,6 +27,17 @@ const PROTOTYPES = {
   graphics: "int nvmlDeviceGetGraphicsRunningProcesses_v3(uint64_t device, void *count, void *infos)",
 } as const;
 
+export const NOT_SUPPORTED = 3;
+
+export class NvmlError extends Error {
+  constructor(
+    readonly code: number,
+    description: string,
+  ) {
+    super(`NVML answers "${description}" (code ${code}).`);
+  }
+}
+
 type Name = keyof typeof PROTOTYPES;
 type NvmlFunction = (...args: unknown[]) => Promise<unknown>;
 type Library = ReturnType<typeof Koffi.load>;
@@ -116,6 +127,6 @@ export class Nvml {
 
   private async call(name: Name, ...args: unknown[]): Promise<void> {
     const code = await this.functions.get(name)?.(...args);
-    if (code !== 0) throw new Error(`NVML answers "${String(this.describe(code))}" (code ${String(code)}).`);
+    if (code !== 0) throw new NvmlError(Number(code), String(this.describe(code)));
   }
 }

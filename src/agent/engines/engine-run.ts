@@ -1,45 +1,95 @@
+import type { BerthError } from "../../api/errors.ts";
 import { engineProcessBytes } from "../../gguf/sizing.ts";
-import type { Run } from "../arbiter/workload.ts";
-import type { Holder } from "../devices/account.ts";
+import { deferred, pause } from "../../runtime/time.ts";
+import type { Progress, Run } from "../arbiter/workload.ts";
 import type { DeviceMonitor } from "../devices/monitor.ts";
+import type { Holds } from "../splits/holds.ts";
 import type { Engine, EngineProcess, Launch } from "./engine.ts";
+import { Occupancy, type Charges } from "./occupancy.ts";
 
-/** Ties an engine's process to its device, so that "stopped" means that the memory is measured free. */
+export interface RunParts {
+  engine: Engine;
+  monitor: DeviceMonitor;
+  charges: Charges;
+  /** Its shards on other nodes, if it has any. */
+  holds?: Holds;
+  /** Is given the shards whose memory ran out in a load, and says what the waiting requests are told. */
+  onExhausted?(shards: number[], account: string): Promise<BerthError>;
+}
+
+/** An engine aborts when a worker dies, a moment before that worker's agent says why. */
+const WORKER_OBITUARY_MS = 500;
+const PROGRESS_MS = 500;
+
+/** One run of a model: its engine here, and its shards elsewhere. */
 export class EngineRun implements Run {
-  readonly process: EngineProcess;
-  readonly ended: Promise<string>;
   /** Whether its weights came from the page cache. Null until it has loaded, and where that cannot be measured. */
   ramHit: boolean | null = null;
-  private readonly holder: Holder;
+  readonly revoked?: Promise<void>;
+  private readonly end = deferred<string | BerthError>();
+  readonly ended = this.end.promise;
+  private started?: { process: EngineProcess; occupancy: Occupancy };
+  private isStopped = false;
 
   constructor(
-    engine: Engine,
     readonly launch: Launch,
-    charge: Pick<Holder, "estimateBytes" | "chargedBytes" | "observed">,
-    private readonly monitor: DeviceMonitor,
+    private readonly parts: RunParts,
   ) {
-    this.process = engine.start(launch);
-    this.ended = this.process.ended;
-    this.holder = { ...charge, device: launch.device.id, group: this.process.group, isSettled: false };
-    monitor.track(this.holder);
+    this.revoked = parts.holds?.revoked;
+    void parts.holds?.broken.then(this.end.resolve);
+  }
+
+  /** For the holder of a lease. */
+  get process(): EngineProcess {
+    return this.start().process;
   }
 
   prime(): Promise<boolean> {
     return this.process.hold(engineProcessBytes(this.launch.shape));
   }
 
-  async load(): Promise<void> {
-    await this.process.ready();
-    this.holder.isSettled = true;
-    const fromDisk = this.process.bytesReadFromDisk();
+  async gather(onProgress: Progress): Promise<void> {
+    await this.parts.holds?.confirm();
+    await this.parts.holds?.acquire("earlier", onProgress);
+  }
+
+  async load(onProgress: Progress): Promise<void> {
+    const { holds } = this.parts;
+    if (holds) await holds.acquire("later", onProgress);
+    if (this.isStopped) return;
+    const { process, occupancy } = this.start();
+    const ticker = holds && setInterval(() => holds.tellTransfers(onProgress), PROGRESS_MS);
+    void process.ended.then(() => clearInterval(ticker));
+    await process.ready();
+    clearInterval(ticker);
+    holds?.tell({ loaded: true });
+    occupancy.settle();
+    const fromDisk = process.bytesReadFromDisk();
     this.ramHit = fromDisk === null ? null : fromDisk < this.launch.shape.fileBytes / 10;
-    void this.monitor.measure(this.holder.device);
+  }
+
+  note({ isBusy }: { isBusy: boolean }): void {
+    this.parts.holds?.tell({ busy: isBusy });
   }
 
   async stop(): Promise<void> {
-    this.holder.isSettled = false;
-    this.process.kill();
-    await this.ended;
-    await this.monitor.awaitRelease(this.holder);
+    this.isStopped = true;
+    await Promise.all([this.started?.occupancy.end(), this.parts.holds?.release()]);
+  }
+
+  private start(): NonNullable<EngineRun["started"]> {
+    if (this.started) return this.started;
+    const { engine, monitor, charges, holds } = this.parts;
+    const process = engine.start(this.launch, (node) => holds?.addressOf(node) ?? "");
+    void process.ended.then(async (account) => this.end.resolve(await this.explain(process, account)));
+    return (this.started = { process, occupancy: new Occupancy(process, charges, monitor) });
+  }
+
+  private async explain(process: EngineProcess, account: string): Promise<string | BerthError> {
+    if (this.isStopped) return account;
+    const exhausted = process.exhaustedShards();
+    if (exhausted.length > 0 && this.parts.onExhausted) return this.parts.onExhausted(exhausted, account);
+    if (this.parts.holds) await pause(WORKER_OBITUARY_MS);
+    return account;
   }
 }

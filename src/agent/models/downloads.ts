@@ -11,13 +11,16 @@ import { partsOf } from "../../gguf/parts.ts";
 import { StoredFile } from "../../runtime/stored.ts";
 import { localFile, type LocalFile } from "./folders.ts";
 import { resolveHub } from "./hub.ts";
-import { remoteFileSchema, remoteStart, resolveUrl, type Access, type RemoteFile } from "./remote-file.ts";
+import { remoteFileSchema, remoteStart, resolveUrl, type Access, type Resolved } from "./remote-file.ts";
 import { partialPath, sizeOf, transfer } from "./transfer.ts";
 import type { Web } from "./web.ts";
 
 type Origin = Pick<PlacementSpec, "source" | "sha256">;
 
-const manifestSchema = z.object({ files: z.array(remoteFileSchema.omit({ url: true })) });
+const manifestSchema = z.object({
+  files: z.array(remoteFileSchema.omit({ url: true })),
+  projector: z.string().optional(),
+});
 type Manifest = z.infer<typeof manifestSchema>;
 
 /** The files of one source on this node's disk, shared by every placement of a namespace that names it. */
@@ -36,22 +39,22 @@ export class Download {
   }
 
   /** The parts, if all are here and whole. This needs no network. */
-  async local(): Promise<LocalFile[] | undefined> {
-    const files = (await this.manifest.readIfWhole())?.files;
+  async local(): Promise<{ parts: LocalFile[]; projector?: string } | undefined> {
+    const { files, projector } = (await this.manifest.readIfWhole()) ?? {};
     if (!files) return undefined;
     const parts = await Promise.all(this.paths(files.length).map((path) => localFile(path).catch(() => undefined)));
     const whole = parts.filter(
       (part, index): part is LocalFile => part !== undefined && part.bytes === files[index]?.bytes,
     );
-    return whole.length === files.length ? whole : undefined;
+    return whole.length === files.length ? { parts: whole, projector } : undefined;
   }
 
-  async resolve(access: Access): Promise<{ files: RemoteFile[]; starts: FileStart[] }> {
+  async resolve(access: Access): Promise<Resolved & { starts: FileStart[] }> {
     const source = parseSource(this.origin.source);
-    const files =
+    const { files, projector }: Resolved =
       source.scheme === "hf"
         ? await resolveHub(this.web, source, access)
-        : await resolveUrl(this.web, this.origin.source, access);
+        : { files: await resolveUrl(this.web, this.origin.source, access) };
     const [first] = files;
     const hex = this.origin.sha256?.toLowerCase();
     if (hex && first) {
@@ -68,17 +71,17 @@ export class Download {
       }
       first.digest = { kind: "sha256", hex };
     }
-    return { files, starts: files.map((file) => remoteStart(this.web, file, access)) };
+    return { files, projector, starts: files.map((file) => remoteStart(this.web, file, access)) };
   }
 
   /** Placements take turns, so the second finds the work done, or goes on with it if the first was deleted. */
-  fetch(files: readonly RemoteFile[], access: Access): Promise<void> {
-    const fetched = this.turn.then(() => this.fetchMissing(files, access));
+  fetch(resolved: Resolved, access: Access): Promise<void> {
+    const fetched = this.turn.then(() => this.fetchMissing(resolved, access));
     this.turn = fetched.catch(() => undefined);
     return fetched;
   }
 
-  private async fetchMissing(files: readonly RemoteFile[], access: Access): Promise<void> {
+  private async fetchMissing({ files, projector }: Resolved, access: Access): Promise<void> {
     access.signal.throwIfAborted();
     await mkdir(this.dir, { recursive: true, mode: 0o700 });
     const before = (await this.manifest.readIfWhole())?.files ?? [];
@@ -92,7 +95,7 @@ export class Download {
       if (!isSame) await rm(partialPath(path), { force: true });
       if (!isSame || (await sizeOf(path)) !== file.bytes) await rm(path, { force: true });
     }
-    await this.manifest.write(manifestSchema.parse({ files }));
+    await this.manifest.write(manifestSchema.parse({ files, projector }));
 
     for (const [index, { path, file }] of jobs.entries()) {
       if ((await sizeOf(path)) !== undefined) continue;

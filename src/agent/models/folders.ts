@@ -1,10 +1,10 @@
 import { open, readdir, realpath, stat } from "node:fs/promises";
-import { join, resolve, sep } from "node:path";
+import { dirname, join, resolve, sep } from "node:path";
 import { codeOf, messageOf } from "../../api/errors.ts";
 import { ModelProblem } from "../../api/readiness.ts";
 import { formatList } from "../../api/units.ts";
 import type { FileStart } from "../../gguf/header.ts";
-import { isModelFile, partsOf } from "../../gguf/parts.ts";
+import { isModelFile, partsOf, projectorBeside } from "../../gguf/parts.ts";
 import type { ModelFile } from "../../rpc/generated/berth.ts";
 
 const MAX_DEPTH = 8;
@@ -70,6 +70,13 @@ export class ModelFolders {
       return localFile(path);
     };
     return Promise.all(partsOf(resolve(source)).map(openPart));
+  }
+
+  /** For a model that `open` has accepted. */
+  async projectorFor(path: string): Promise<string | undefined> {
+    const names = await readdir(dirname(path)).catch(() => []);
+    const neighbours = names.filter((name) => !name.startsWith(".")).map((name) => join(dirname(path), name));
+    return projectorBeside(path, neighbours);
   }
 
   /** Fails if a folder cannot be read, which must not be taken for its being empty. */

@@ -3,8 +3,8 @@ import { orderBy } from "../../api/collections.ts";
 import { ModelProblem } from "../../api/readiness.ts";
 import type { Source } from "../../api/source.ts";
 import { formatList } from "../../api/units.ts";
-import { isModelFile, partsOf, stemOf } from "../../gguf/parts.ts";
-import type { Access, RemoteFile } from "./remote-file.ts";
+import { isModelFile, partsOf, projectorBeside, stemOf } from "../../gguf/parts.ts";
+import type { Access, RemoteFile, Resolved } from "./remote-file.ts";
 import { discard, headerOf, type Web } from "./web.ts";
 
 type HubSource = Extract<Source, { scheme: "hf" }>;
@@ -13,15 +13,15 @@ const DEFAULT_QUANTIZATION = "Q4_K_M";
 const MAX_PAGES = 50;
 const pageSchema = z.array(z.object({ type: z.string(), path: z.string() }));
 
-/** The parts of the model at an hf:// source, all from one commit. */
-export async function resolveHub(web: Web, source: HubSource, access: Access): Promise<RemoteFile[]> {
+/** The parts of the model at an hf:// source, all from one commit, and the source of a projector that goes with it. */
+export async function resolveHub(web: Web, source: HubSource, access: Access): Promise<Resolved> {
   const base = web.hub.href.replace(/\/$/, "");
   const segments = `${source.repo}/${source.file ?? ""}`.split("/");
   if (segments.some((segment) => /^\.+$/.test(segment)))
     throw new ModelProblem("SourceNotFound", "An hf:// source cannot contain . or .. as a name.");
-  const chosen =
-    source.file ??
-    chooseFile(await listFiles(web, `${base}/api/models/${source.repo}/tree/main?recursive=true`, access), source);
+  const listing = await listFiles(web, `${base}/api/models/${source.repo}/tree/main?recursive=true`, access);
+  const chosen = source.file ?? chooseFile(listing, source);
+  const projector = isModelFile(chosen) ? projectorBeside(chosen, listing) : undefined;
 
   const files: RemoteFile[] = [];
   let revision = "main";
@@ -46,7 +46,7 @@ export async function resolveHub(web: Web, source: HubSource, access: Access): P
     }
     files.push({ url: urlAt(revision), bytes, digest: { kind: hex.length === 64 ? "sha256" : "git-blob", hex } });
   }
-  return files;
+  return { files, projector: projector && `hf://${source.repo}/${projector.replaceAll("%", "%25")}` };
 }
 
 async function listFiles(web: Web, firstPage: string, access: Access): Promise<string[]> {

@@ -1,23 +1,23 @@
 import { codeOf, messageOf } from "../../api/errors.ts";
 import type { PlacementSpec } from "../../api/model-placement.ts";
 import { ModelProblem, type NotReady } from "../../api/readiness.ts";
-import { parseSource } from "../../api/source.ts";
+import { fileSource, parseSource } from "../../api/source.ts";
 import { formatBytes, sum } from "../../api/units.ts";
 import { readHeader, type FileStart, type Header } from "../../gguf/header.ts";
-import { describeModel, type Shape } from "../../gguf/shape.ts";
 import type { Download as Progress } from "../../rpc/generated/berth.ts";
 import { backoff, Changes } from "../../runtime/time.ts";
 import type { Engine } from "../engines/engine.ts";
 import type { Download, Downloads } from "./downloads.ts";
 import type { LocalFile, ModelFolders } from "./folders.ts";
-import type { RemoteFile } from "./remote-file.ts";
+import type { Resolved } from "./remote-file.ts";
 import { WrongHash } from "./transfer.ts";
 import { RateLimited } from "./web.ts";
 
-export type FilesState =
-  | { whole: true; shape: Shape; parts: LocalFile[] }
+/** `projector` is the source of one that was found beside the files. */
+export type FilesState<T> =
+  | { whole: true; shape: T; projector?: string; parts: LocalFile[] }
   /** `shape` is known once the header has been read, which is before a download begins. */
-  | { whole: false; shape?: Shape; notReady: NotReady; download?: Progress };
+  | { whole: false; shape?: T; projector?: string; notReady: NotReady; download?: Progress };
 
 /** What can change without making it another set of files. */
 export interface Demand {
@@ -34,35 +34,37 @@ export interface Stores {
   engine: Pick<Engine, "version" | "knowsFamily">;
 }
 
+export const AWAITING_HOME: NotReady = { reason: "Preparing", message: "Waiting for a home." };
+
 const RECHECK_MS = 2000;
 const PROGRESS_MS = 1000;
 
 const stampOf = (parts: readonly LocalFile[]): string => parts.map(({ stamp }) => stamp).join();
 
-async function readShape(parts: readonly FileStart[], { engine }: Stores): Promise<Shape> {
+/** Makes of the headers of a source's parts what sizing needs. */
+export type Describe<T> = (name: string, headers: Header[]) => T | Promise<T>;
+
+export async function readDescription<T>(parts: readonly FileStart[], describe: Describe<T>): Promise<T> {
   const headers: Header[] = [];
   for (const part of parts) headers.push(await readHeader(part));
-  const name = parts[0]?.name ?? "";
-  const shape = describeModel(name, headers);
-  if (await engine.knowsFamily(shape.family)) return shape;
-  const cause = `has the architecture "${shape.family}", which the node's llama.cpp (${engine.version}) does not know`;
-  throw new ModelProblem("InvalidModel", `${name} ${cause}. Use a newer build.`);
+  return describe(parts[0]?.name ?? "", headers);
 }
 
-/** One model's files on this node: finds or fetches them, and keeps watching, so that a mended fault clears itself. */
-export class ModelFiles {
-  state: FilesState = { whole: false, notReady: { reason: "Preparing", message: "Reading its header." } };
+/** One source's files on this node: finds or fetches them, and keeps watching, so that a mended fault clears itself. */
+export class ModelFiles<T> {
+  state: FilesState<T> = { whole: false, notReady: { reason: "Preparing", message: "Reading its header." } };
   private readonly closed = new AbortController();
   private attempt = new AbortController();
   private readonly demandChanges = new Changes();
   private readonly location: { path: string } | { download: Download };
-  private remote?: { files: RemoteFile[]; shape: Shape };
+  private remote?: Resolved & { shape: T };
   /** The last header read, so that an unchanged file is not read again, whole or damaged. */
-  private lastRead?: { stamp: string; shape: Promise<Shape> };
+  private lastRead?: { stamp: string; shape: Promise<T> };
 
   constructor(
     namespace: string,
     origin: Pick<PlacementSpec, "source" | "sha256">,
+    private readonly describe: Describe<T>,
     private demand: Demand,
     private readonly stores: Stores,
     private readonly onChange: () => void,
@@ -119,19 +121,23 @@ export class ModelFiles {
   }
 
   private async findLocal(): Promise<boolean> {
-    const parts =
-      "path" in this.location
-        ? await this.stores.folders.open(this.location.path)
-        : await this.location.download.local();
-    if (!parts) return false;
+    const found = "path" in this.location ? await this.open(this.location.path) : await this.location.download.local();
+    if (!found) return false;
+    const { parts, projector } = found;
     const stamp = stampOf(parts);
-    if (this.lastRead?.stamp !== stamp) this.lastRead = { stamp, shape: readShape(parts, this.stores) };
+    if (this.lastRead?.stamp !== stamp) this.lastRead = { stamp, shape: readDescription(parts, this.describe) };
     const shape = await this.lastRead.shape.catch((error: unknown) => {
       if (!(error instanceof ModelProblem && error.reason === "InvalidModel")) this.lastRead = undefined;
       throw error;
     });
-    if (this.stamp !== stamp) this.set({ whole: true, shape, parts });
+    if (this.stamp !== stamp || this.state.projector !== projector) this.set({ whole: true, shape, projector, parts });
     return true;
+  }
+
+  private async open(path: string): Promise<{ parts: LocalFile[]; projector?: string }> {
+    const parts = await this.stores.folders.open(path);
+    const projector = await this.stores.folders.projectorFor(parts[0]?.path ?? path);
+    return { parts, projector: projector && fileSource(projector) };
   }
 
   private async fetch(download: Download, signal: AbortSignal): Promise<void> {
@@ -139,12 +145,12 @@ export class ModelFiles {
     if (tokenProblem) throw new ModelProblem("SourceForbidden", tokenProblem);
     if (needsToken && !token) throw new ModelProblem("Preparing", "Waiting for the operator to send its token.");
     if (!this.remote) {
-      const { files, starts } = await download.resolve({ token, signal });
-      this.remote = { files, shape: await readShape(starts, this.stores) };
+      const { starts, ...resolved } = await download.resolve({ token, signal });
+      this.remote = { ...resolved, shape: await readDescription(starts, this.describe) };
     }
-    const { files, shape } = this.remote;
+    const { files, projector, shape } = this.remote;
     if (!housed) {
-      this.set({ whole: false, shape, notReady: { reason: "Preparing", message: "Waiting for a home." } });
+      this.set({ whole: false, shape, projector, notReady: AWAITING_HOME });
       return;
     }
 
@@ -155,6 +161,7 @@ export class ModelFiles {
       this.state = {
         whole: false,
         shape,
+        projector,
         notReady: { reason: "Downloading", message },
         download: { receivedBytes, totalBytes },
       };
@@ -164,7 +171,9 @@ export class ModelFiles {
     };
     show(this.receivedBytes());
     download.progressListeners.add(show);
-    await download.fetch(files, { token, signal }).finally(() => download.progressListeners.delete(show));
+    await download
+      .fetch({ files, projector }, { token, signal })
+      .finally(() => download.progressListeners.delete(show));
     this.remote = undefined;
     await this.findLocal();
   }
@@ -184,12 +193,16 @@ export class ModelFiles {
           );
     // A download keeps its sizing, and so its home and its progress, through a fault.
     const kept = isRemote
-      ? { shape: this.state.shape, download: this.state.whole ? undefined : this.state.download }
+      ? {
+          shape: this.state.shape,
+          projector: this.state.projector,
+          download: this.state.whole ? undefined : this.state.download,
+        }
       : {};
     this.set({ whole: false, ...kept, notReady: { reason, message } });
   }
 
-  private set(state: FilesState): void {
+  private set(state: FilesState<T>): void {
     const isSame =
       !state.whole &&
       !this.state.whole &&

@@ -15,6 +15,11 @@ export const remoteFileSchema = z.object({
 });
 
 export type RemoteFile = z.infer<typeof remoteFileSchema>;
+export interface Resolved {
+  files: RemoteFile[];
+  /** The source of a projector that was found beside them. */
+  projector?: string;
+}
 export type Access = Pick<WebRequest, "token" | "signal">;
 
 /** The size of the whole file, of which the response may be a range. */

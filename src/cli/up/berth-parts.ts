@@ -5,7 +5,7 @@ import { BERTH } from "../lifetime.ts";
 import { agentTuning, forward, gatewayTuning } from "../options.ts";
 import { kubeconfigPath, toFlags } from "./control-plane.ts";
 import type { UpOptions } from "./options.ts";
-import { freePort, LOOPBACK } from "./ports.ts";
+import { freePort, LOOPBACK } from "../../runtime/ports.ts";
 import { writeCredentials, type UpState } from "./state.ts";
 import type { Part } from "./supervisor.ts";
 

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { stringify } from "yaml";
 import { CREDENTIAL_FILES } from "../../rpc/identity.ts";
 import { writeAtomically } from "../../runtime/stored.ts";
-import { LOOPBACK } from "./ports.ts";
+import { LOOPBACK } from "../../runtime/ports.ts";
 import { writeCredentials, type UpState } from "./state.ts";
 import type { Part } from "./supervisor.ts";
 

@@ -5,7 +5,7 @@ import { z } from "zod";
 import { createAuthority, issueCertificate } from "../../rpc/certificates.ts";
 import { CREDENTIAL_FILES, type Credentials } from "../../rpc/identity.ts";
 import { StoredFile, writeAtomically } from "../../runtime/stored.ts";
-import { freePort } from "./ports.ts";
+import { freePort } from "../../runtime/ports.ts";
 
 const stateSchema = z.object({
   authority: z.object({ cert: z.string(), key: z.string() }),

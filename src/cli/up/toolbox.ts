@@ -1,9 +1,10 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { accessSync, constants, existsSync, statSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { rm, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
-import { delimiter, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
+import { findOnPath } from "../../runtime/programs.ts";
 import { fetchMicromamba } from "./micromamba.ts";
 
 export interface Package {
@@ -21,22 +22,6 @@ export const PACKAGES = {
 } satisfies Record<string, Package>;
 
 export const cacheDir = (): string => resolve(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "berth");
-
-export function findIn(dirs: readonly string[], program: string): string | undefined {
-  return dirs.map((dir) => resolve(dir, program)).find(isProgram);
-}
-
-export const findOnPath = (program: string): string | undefined =>
-  findIn((process.env.PATH ?? "").split(delimiter).filter(Boolean), program);
-
-function isProgram(path: string): boolean {
-  try {
-    accessSync(path, constants.X_OK);
-    return statSync(path).isFile();
-  } catch {
-    return false;
-  }
-}
 
 /** The program from PATH, or else from the cache. */
 export async function provide(wanted: Package, signal: AbortSignal): Promise<string> {

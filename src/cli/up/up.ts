@@ -15,10 +15,11 @@ import { nodeNames, prepareBerth } from "./berth-parts.ts";
 import { kubeconfigPath, prepareControlPlane } from "./control-plane.ts";
 import { installResources, removeOtherNodes } from "./install.ts";
 import type { UpOptions } from "./options.ts";
-import { freePort, isPortFree, LOOPBACK } from "./ports.ts";
+import { freePort, isPortFree, LOOPBACK } from "../../runtime/ports.ts";
 import { openState } from "./state.ts";
 import { Supervisor, type Part } from "./supervisor.ts";
-import { findIn, findOnPath, PACKAGES, provide } from "./toolbox.ts";
+import { PACKAGES, provide } from "./toolbox.ts";
+import { findIn, findOnPath } from "../../runtime/programs.ts";
 import { welcomeText } from "./welcome.ts";
 
 type Programs = Record<keyof typeof PACKAGES, string>;

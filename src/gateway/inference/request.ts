@@ -2,6 +2,7 @@ import { z } from "zod";
 import { BerthError } from "../../api/errors.ts";
 import type { InferencePath } from "../../rpc/inference.ts";
 import { parseJson } from "../json.ts";
+import { isLink, mediaIn } from "./media.ts";
 
 export interface Request {
   model: string;
@@ -57,7 +58,8 @@ const ROUTES: Record<
 
 export function parseRequest(path: InferencePath, raw: Buffer | undefined): Request {
   const { schema, limits } = ROUTES[path];
-  const parsed = schema.safeParse(parseJson(raw));
+  const json = parseJson(raw);
+  const parsed = schema.safeParse(json);
   if (!parsed.success) {
     const issues = parsed.error.issues
       .slice(0, 3)
@@ -65,10 +67,19 @@ export function parseRequest(path: InferencePath, raw: Buffer | undefined): Requ
     throw new BerthError("invalid_request", `${issues.join("; ")}.`);
   }
   const body = parsed.data;
+  const media = mediaIn(json);
+  if (media.some(isLink)) {
+    // The engine would fetch it, from inside the cluster and from any host.
+    throw new BerthError(
+      "invalid_request",
+      "Images and audio must be in the request, as base64 or a data: URL. Berth fetches no link for a request.",
+    );
+  }
   return {
     model: body.model,
     stream: Boolean(limits && body.stream),
-    outputTokens: limits ? mostOutput(body, limits(body)) : 0,
+    // An image's size says nothing of its tokens, so it counts as a request without a limit.
+    outputTokens: media.length > 0 ? undefined : limits ? mostOutput(body, limits(body)) : 0,
   };
 }
 

@@ -78,6 +78,7 @@ export class InferenceService {
 
   async ask(caller: Caller, question: Question): Promise<Answer> {
     let giveUpAt = performance.now() + SETTLE_MS;
+    let hasMoved = false;
     let restartEndsAt: number | undefined;
     for (;;) {
       const placement = await this.directory.find(caller, question.model);
@@ -90,7 +91,9 @@ export class InferenceService {
         const mayPass = error instanceof BerthError && PASSING.includes(error.code);
         if (mayPass && error.code === "node_stopping")
           giveUpAt = Math.min(performance.now() + SETTLE_MS, (restartEndsAt ??= performance.now() + RESTART_MS));
-        // A request that had queued for long gets another try when its model moves.
+        // A request that had queued for long gets another try when its model moves, and time for its new home.
+        if (mayPass && error.code === "model_moved" && !hasMoved)
+          [hasMoved, giveUpAt] = [true, performance.now() + SETTLE_MS];
         const hasTime =
           performance.now() < giveUpAt ||
           (mayPass && this.placements.get(key) !== placement && error.code === "model_moved");

@@ -2,12 +2,13 @@ import { groupBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
-import { bestPhase, homesOf, type Home, type ModelPlacement } from "../../api/model-placement.ts";
+import { bestPhase, homesOf, nodesOf, type Home, type ModelPlacement } from "../../api/model-placement.ts";
 import { whyNotReady } from "../../api/readiness.ts";
 import { namespaceOf } from "../../api/resource.ts";
 import { displaySource, fileSource, localPathOf } from "../../api/source.ts";
 import { formatList, sum } from "../../api/units.ts";
 import type { Resources } from "../../kube/resources.ts";
+import { layerRanges } from "../../planner/charges.ts";
 import type { HomeUse, LiveStatus } from "../../rpc/generated/berth.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
@@ -90,15 +91,7 @@ export class OverviewService {
     const homes = models.flatMap(({ name, placement }) =>
       homesOf(placement)
         .filter((home) => isWithin(home, scope))
-        .map(({ head, shards }) => ({
-          model: name,
-          head,
-          kvCache: placement.spec.kvCache,
-          shards: shards.map(({ node, device, layers, bytes }, index) => {
-            const firstLayer = sum(shards.slice(0, index), (shard) => shard.layers);
-            return { node, device, firstLayer, lastLayer: firstLayer + layers - 1, bytes };
-          }),
-        })),
+        .map((home) => ({ model: name, ...home, kvCache: placement.spec.kvCache, shards: layerRanges(home) })),
     );
     return { nodes: nodes.map((node) => describeNode(node, live.get(node.metadata.name), scope)), homes, unreachable };
   }
@@ -179,7 +172,7 @@ function describeModel({ name, placement, uses }: Survey["models"][number]): Mod
     sizeBytes: status?.model?.fileBytes ?? null,
     estimatedMemoryBytes: status?.memory?.totalBytes ?? null,
     contextLength: status?.model?.contextLength ?? null,
-    nodes: homesOf(placement).map(({ head }) => head),
+    nodes: [...new Set(homesOf(placement).flatMap(nodesOf))],
     problem: whyNotReady(placement)?.message,
   };
 }

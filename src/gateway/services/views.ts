@@ -50,6 +50,16 @@ export const statusSchema = z.object({
   unreachable: unreachableSchema,
 });
 
+export const shardViewSchema = z.object({
+  node: z.string(),
+  device: z.string(),
+  layers: z.number(),
+  firstLayer: z.number(),
+  lastLayer: z.number(),
+  bytes: z.number(),
+  hostBytes: z.number().optional(),
+});
+
 export const clusterDetailsSchema = z.object({
   nodes: z.array(
     z.object({
@@ -57,7 +67,7 @@ export const clusterDetailsSchema = z.object({
       address: z.string().nullable(),
       ready: z.boolean(),
       cordoned: z.boolean(),
-      engines: z.array(z.object({ name: z.string(), version: z.string() })),
+      engines: z.array(z.object({ name: z.string(), version: z.string(), splitsOverNodes: z.boolean().optional() })),
       activeRequests: z.number().nullable(),
       waitingRequests: z.number().nullable(),
       devices: z.array(
@@ -67,6 +77,7 @@ export const clusterDetailsSchema = z.object({
           kind: z.string(),
           totalBytes: z.number(),
           allocatableBytes: z.number(),
+          bytesPerSecond: z.number().optional(),
           claimedBytes: z.number().nullable(),
           availableBytes: z.number().nullable(),
           outsideBytes: z.number().nullable(),
@@ -80,15 +91,8 @@ export const clusterDetailsSchema = z.object({
       model: z.string(),
       head: z.string(),
       kvCache: z.string(),
-      shards: z.array(
-        z.object({
-          node: z.string(),
-          device: z.string(),
-          firstLayer: z.number(),
-          lastLayer: z.number(),
-          bytes: z.number(),
-        }),
-      ),
+      shards: z.array(shardViewSchema),
+      cpuExperts: z.number().optional(),
     }),
   ),
   unreachable: unreachableSchema,

@@ -58,6 +58,69 @@ export interface DesiredState {
   reserveBytes?: number | undefined;
   prewarmBudgetBytes?: number | undefined;
   models: DesiredModel[];
+  shares: Share[];
+  /** The workers of its splits, and the nodes of its survey. */
+  peers: Peer[];
+  /** Asks it to measure its devices, and its links to its peers. */
+  survey: boolean;
+}
+
+/** This node's part in a split that another heads. */
+export interface Share {
+  uid: string;
+  /** namespace/name. */
+  name: string;
+  home: string;
+  head: string;
+  devices: string[];
+  pinned: boolean;
+  priority: number;
+}
+
+export interface Peer {
+  node: string;
+  membership?: string | undefined;
+  control: string;
+  inference: string;
+}
+
+export interface HoldRequest {
+  uid: string;
+  home: string;
+  shards: Shard[];
+  build: string;
+  /** Changes with the files and the layers. */
+  cacheKey: string;
+  /** Until this is set, the worker only confirms that the shards would fit. */
+  acquire: boolean;
+  loaded: boolean;
+  /** Whether the model has requests, or is about to. */
+  busy: boolean;
+}
+
+export interface HoldUpdate {
+  progress: string;
+  /** Opens a tunnel. Empty until the worker listens. */
+  ticket: string;
+  /** Asks the head to finish its answers and end the call. */
+  revoked: boolean;
+  /** Its reason is an error code. It is the last message. */
+  failure:
+    | Problem
+    | undefined;
+  /** By device: the most that the worker was seen to hold, and what was free for it when it started. */
+  observedBytes: { [key: string]: number };
+  roomBytes: { [key: string]: number };
+}
+
+export interface HoldUpdate_ObservedBytesEntry {
+  key: string;
+  value: number;
+}
+
+export interface HoldUpdate_RoomBytesEntry {
+  key: string;
+  value: number;
 }
 
 export interface DesiredModel {
@@ -80,6 +143,7 @@ export interface DesiredModel {
 export interface Home {
   head: string;
   shards: Shard[];
+  cpuExperts?: number | undefined;
 }
 
 export interface Shard {
@@ -87,6 +151,7 @@ export interface Shard {
   device: string;
   layers: number;
   bytes: number;
+  hostBytes?: number | undefined;
 }
 
 /** What the operator plans from and writes into status. It holds no live telemetry, so at rest it does not change. */
@@ -104,6 +169,21 @@ export interface Report {
   stopping: boolean;
   /** The model files that should get a placement. Absent unless all of its folders could be read. */
   offer: Offer | undefined;
+  ram: Ram | undefined;
+  links: Link[];
+}
+
+export interface Ram {
+  id: string;
+  allocatableBytes: number;
+  lockableBytes?: number | undefined;
+}
+
+export interface Link {
+  node: string;
+  latencyMicroseconds?: number | undefined;
+  bytesPerSecond?: number | undefined;
+  problem?: string | undefined;
 }
 
 export interface Offer {
@@ -118,6 +198,8 @@ export interface Device {
   allocatableBytes: number;
   /** Why its memory cannot be read just now. */
   problem?: string | undefined;
+  bytesPerSecond?: number | undefined;
+  speedProblem?: string | undefined;
 }
 
 export const Device_Kind = { Cpu: "Cpu", Gpu: "Gpu" } as const;
@@ -156,6 +238,7 @@ export function device_KindToNumber(object: Device_Kind): number {
 export interface Engine {
   name: string;
   version: string;
+  splitsOverNodes: boolean;
 }
 
 export interface ModelReport {
@@ -182,9 +265,111 @@ export interface Download {
 
 export interface Sizing {
   facts: Facts | undefined;
-  layers: number;
-  onCpu: Memory | undefined;
-  onGpu: Memory | undefined;
+  anatomy: Anatomy | undefined;
+  corrections: Corrections | undefined;
+}
+
+/** These have the fields of their namesakes in src/gguf and src/planner, so that any program can size a model. */
+export interface Anatomy {
+  model: Shape | undefined;
+  projector: Projector | undefined;
+  draft: Shape | undefined;
+  adapters: Adapter[];
+}
+
+export interface Shape {
+  kind: Facts_Kind;
+  family: string;
+  quantization: string;
+  parameters: number;
+  fileBytes: number;
+  inputBytes: number;
+  outputBytes: number;
+  tiedBytes: number;
+  largestTensorBytes: number;
+  expertShare: number;
+  isFamiliar: boolean;
+  trainedContext: number;
+  layers: Layer[];
+  width: number;
+  feedForwardWidth: number;
+  vocabulary: number;
+  tokenizerEntries: number;
+  causal: boolean;
+  pooling: Shape_Pooling;
+}
+
+export const Shape_Pooling = { None: "None", Last: "Last", Other: "Other" } as const;
+
+export type Shape_Pooling = typeof Shape_Pooling[keyof typeof Shape_Pooling];
+
+export namespace Shape_Pooling {
+  export type None = typeof Shape_Pooling.None;
+  export type Last = typeof Shape_Pooling.Last;
+  export type Other = typeof Shape_Pooling.Other;
+}
+
+export function shape_PoolingFromJSON(object: any): Shape_Pooling {
+  switch (object) {
+    case 0:
+    case "None":
+      return Shape_Pooling.None;
+    case 1:
+    case "Last":
+      return Shape_Pooling.Last;
+    case 2:
+    case "Other":
+      return Shape_Pooling.Other;
+    default:
+      throw new globalThis.Error("Unrecognized enum value " + object + " for enum Shape_Pooling");
+  }
+}
+
+export function shape_PoolingToNumber(object: Shape_Pooling): number {
+  switch (object) {
+    case Shape_Pooling.None:
+      return 0;
+    case Shape_Pooling.Last:
+      return 1;
+    case Shape_Pooling.Other:
+      return 2;
+    default:
+      throw new globalThis.Error("Unrecognized enum value " + object + " for enum Shape_Pooling");
+  }
+}
+
+export interface Layer {
+  weightsBytes: number;
+  expertBytes: number;
+  kvElements: number;
+  window?: number | undefined;
+  stateElements: number;
+}
+
+export interface Projector {
+  fileBytes: number;
+  weightsBytes: number;
+  modelWidth: number;
+  patches: number;
+  width: number;
+  feedForwardWidth: number;
+}
+
+export interface Adapter {
+  fileBytes: number;
+  family: string;
+  layerBytes: number[];
+  otherBytes: number;
+}
+
+export interface Corrections {
+  kvScale?: number | undefined;
+  excessBytes: { [key: string]: number };
+}
+
+export interface Corrections_ExcessBytesEntry {
+  key: string;
+  value: number;
 }
 
 export interface Facts {
@@ -233,13 +418,6 @@ export function facts_KindToNumber(object: Facts_Kind): number {
     default:
       throw new globalThis.Error("Unrecognized enum value " + object + " for enum Facts_Kind");
   }
-}
-
-export interface Memory {
-  weightsBytes: number;
-  kvBytes: number;
-  computeBytes: number;
-  totalBytes: number;
 }
 
 export interface HomeReport {
@@ -389,6 +567,67 @@ export interface HomeUse {
   waitingRequests: number;
   longestWaitMs: number;
   waitReason: string;
+}
+
+export interface ExamineRequest {
+  /** A ModelPlacement's spec. Empty asks about the node alone. */
+  specJson: string;
+  /** The placement, if there is one. Its files and what was measured of it are then used. */
+  uid: string;
+}
+
+export interface Examination {
+  sizing: Sizing | undefined;
+  problem:
+    | Problem
+    | undefined;
+  /** Absent until the files are on the node. */
+  paths: Paths | undefined;
+  program: string;
+  workerProgram?: string | undefined;
+  flags: string[];
+  /** What the engine calls each GPU, by its id. */
+  selectors: { [key: string]: string };
+  /** The agent's, which its engines inherit. */
+  limits: Locking | undefined;
+  engines: EngineMemory[];
+}
+
+export interface Examination_SelectorsEntry {
+  key: string;
+  value: string;
+}
+
+export interface Paths {
+  model: string;
+  projector?: string | undefined;
+  draft?: string | undefined;
+  adapters: string[];
+}
+
+/** An absent figure has no limit. */
+export interface Locking {
+  /** False where the system does not tell. */
+  isKnown: boolean;
+  lockableBytes?: number | undefined;
+  cgroupLimitBytes?: number | undefined;
+  ramBytes: number;
+}
+
+/** A loaded engine of the placement. An absent figure cannot be read on this system. */
+export interface EngineMemory {
+  lockableBytes?: number | undefined;
+  lockedBytes?:
+    | number
+    | undefined;
+  /** Of its mappings of the model's files. */
+  mappedBytes?: number | undefined;
+  residentBytes?: number | undefined;
+  majorFaultsSinceLoad?:
+    | number
+    | undefined;
+  /** What it logged of mapping and locking while it loaded. */
+  warnings: string[];
 }
 
 export interface FileList {
@@ -618,7 +857,15 @@ export const Endpoints: MessageFns<Endpoints> = {
 };
 
 function createBaseDesiredState(): DesiredState {
-  return { epoch: 0, reserveBytes: undefined, prewarmBudgetBytes: undefined, models: [] };
+  return {
+    epoch: 0,
+    reserveBytes: undefined,
+    prewarmBudgetBytes: undefined,
+    models: [],
+    shares: [],
+    peers: [],
+    survey: false,
+  };
 }
 
 export const DesiredState: MessageFns<DesiredState> = {
@@ -634,6 +881,15 @@ export const DesiredState: MessageFns<DesiredState> = {
     }
     for (const v of message.models) {
       DesiredModel.encode(v!, writer.uint32(34).fork()).join();
+    }
+    for (const v of message.shares) {
+      Share.encode(v!, writer.uint32(42).fork()).join();
+    }
+    for (const v of message.peers) {
+      Peer.encode(v!, writer.uint32(50).fork()).join();
+    }
+    if (message.survey !== false) {
+      writer.uint32(56).bool(message.survey);
     }
     return writer;
   },
@@ -681,6 +937,565 @@ export const DesiredState: MessageFns<DesiredState> = {
             }
 
             message.models.push(DesiredModel.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.shares.push(Share.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.peers.push(Peer.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.survey = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseShare(): Share {
+  return { uid: "", name: "", home: "", head: "", devices: [], pinned: false, priority: 0 };
+}
+
+export const Share: MessageFns<Share> = {
+  encode(message: Share, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uid !== "") {
+      writer.uint32(10).string(message.uid);
+    }
+    if (message.name !== "") {
+      writer.uint32(18).string(message.name);
+    }
+    if (message.home !== "") {
+      writer.uint32(26).string(message.home);
+    }
+    if (message.head !== "") {
+      writer.uint32(34).string(message.head);
+    }
+    for (const v of message.devices) {
+      writer.uint32(42).string(v!);
+    }
+    if (message.pinned !== false) {
+      writer.uint32(48).bool(message.pinned);
+    }
+    if (message.priority !== 0) {
+      writer.uint32(56).int32(message.priority);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Share {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseShare();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uid = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.name = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.home = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.head = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.devices.push(reader.string());
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.pinned = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.priority = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBasePeer(): Peer {
+  return { node: "", membership: undefined, control: "", inference: "" };
+}
+
+export const Peer: MessageFns<Peer> = {
+  encode(message: Peer, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.node !== "") {
+      writer.uint32(10).string(message.node);
+    }
+    if (message.membership !== undefined) {
+      writer.uint32(18).string(message.membership);
+    }
+    if (message.control !== "") {
+      writer.uint32(26).string(message.control);
+    }
+    if (message.inference !== "") {
+      writer.uint32(34).string(message.inference);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Peer {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePeer();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.node = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.membership = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.control = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.inference = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseHoldRequest(): HoldRequest {
+  return { uid: "", home: "", shards: [], build: "", cacheKey: "", acquire: false, loaded: false, busy: false };
+}
+
+export const HoldRequest: MessageFns<HoldRequest> = {
+  encode(message: HoldRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uid !== "") {
+      writer.uint32(10).string(message.uid);
+    }
+    if (message.home !== "") {
+      writer.uint32(18).string(message.home);
+    }
+    for (const v of message.shards) {
+      Shard.encode(v!, writer.uint32(26).fork()).join();
+    }
+    if (message.build !== "") {
+      writer.uint32(34).string(message.build);
+    }
+    if (message.cacheKey !== "") {
+      writer.uint32(42).string(message.cacheKey);
+    }
+    if (message.acquire !== false) {
+      writer.uint32(48).bool(message.acquire);
+    }
+    if (message.loaded !== false) {
+      writer.uint32(56).bool(message.loaded);
+    }
+    if (message.busy !== false) {
+      writer.uint32(64).bool(message.busy);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HoldRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHoldRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uid = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.home = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.shards.push(Shard.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.build = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.cacheKey = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 48) {
+              break;
+            }
+
+            message.acquire = reader.bool();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.loaded = reader.bool();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.busy = reader.bool();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseHoldUpdate(): HoldUpdate {
+  return { progress: "", ticket: "", revoked: false, failure: undefined, observedBytes: {}, roomBytes: {} };
+}
+
+export const HoldUpdate: MessageFns<HoldUpdate> = {
+  encode(message: HoldUpdate, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.progress !== "") {
+      writer.uint32(10).string(message.progress);
+    }
+    if (message.ticket !== "") {
+      writer.uint32(18).string(message.ticket);
+    }
+    if (message.revoked !== false) {
+      writer.uint32(24).bool(message.revoked);
+    }
+    if (message.failure !== undefined) {
+      Problem.encode(message.failure, writer.uint32(34).fork()).join();
+    }
+    globalThis.Object.entries(message.observedBytes).forEach(([key, value]: [string, number]) => {
+      HoldUpdate_ObservedBytesEntry.encode({ key: key as any, value }, writer.uint32(42).fork()).join();
+    });
+    globalThis.Object.entries(message.roomBytes).forEach(([key, value]: [string, number]) => {
+      HoldUpdate_RoomBytesEntry.encode({ key: key as any, value }, writer.uint32(50).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HoldUpdate {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHoldUpdate();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.progress = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.ticket = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.revoked = reader.bool();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.failure = Problem.decode(reader, reader.uint32());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            const entry5 = HoldUpdate_ObservedBytesEntry.decode(reader, reader.uint32());
+            if (entry5.value !== undefined) {
+              message.observedBytes[entry5.key] = entry5.value;
+            }
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            const entry6 = HoldUpdate_RoomBytesEntry.decode(reader, reader.uint32());
+            if (entry6.value !== undefined) {
+              message.roomBytes[entry6.key] = entry6.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseHoldUpdate_ObservedBytesEntry(): HoldUpdate_ObservedBytesEntry {
+  return { key: "", value: 0 };
+}
+
+export const HoldUpdate_ObservedBytesEntry: MessageFns<HoldUpdate_ObservedBytesEntry> = {
+  encode(message: HoldUpdate_ObservedBytesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== 0) {
+      writer.uint32(16).int64(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HoldUpdate_ObservedBytesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHoldUpdate_ObservedBytesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.value = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseHoldUpdate_RoomBytesEntry(): HoldUpdate_RoomBytesEntry {
+  return { key: "", value: 0 };
+}
+
+export const HoldUpdate_RoomBytesEntry: MessageFns<HoldUpdate_RoomBytesEntry> = {
+  encode(message: HoldUpdate_RoomBytesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== 0) {
+      writer.uint32(16).int64(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HoldUpdate_RoomBytesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHoldUpdate_RoomBytesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.value = longToNumber(reader.int64());
             continue;
           }
         }
@@ -829,7 +1644,7 @@ export const DesiredModel: MessageFns<DesiredModel> = {
 };
 
 function createBaseHome(): Home {
-  return { head: "", shards: [] };
+  return { head: "", shards: [], cpuExperts: undefined };
 }
 
 export const Home: MessageFns<Home> = {
@@ -839,6 +1654,9 @@ export const Home: MessageFns<Home> = {
     }
     for (const v of message.shards) {
       Shard.encode(v!, writer.uint32(18).fork()).join();
+    }
+    if (message.cpuExperts !== undefined) {
+      writer.uint32(24).int32(message.cpuExperts);
     }
     return writer;
   },
@@ -872,6 +1690,14 @@ export const Home: MessageFns<Home> = {
             message.shards.push(Shard.decode(reader, reader.uint32()));
             continue;
           }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.cpuExperts = reader.int32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -886,7 +1712,7 @@ export const Home: MessageFns<Home> = {
 };
 
 function createBaseShard(): Shard {
-  return { node: "", device: "", layers: 0, bytes: 0 };
+  return { node: "", device: "", layers: 0, bytes: 0, hostBytes: undefined };
 }
 
 export const Shard: MessageFns<Shard> = {
@@ -902,6 +1728,9 @@ export const Shard: MessageFns<Shard> = {
     }
     if (message.bytes !== 0) {
       writer.uint32(32).int64(message.bytes);
+    }
+    if (message.hostBytes !== undefined) {
+      writer.uint32(40).int64(message.hostBytes);
     }
     return writer;
   },
@@ -951,6 +1780,14 @@ export const Shard: MessageFns<Shard> = {
             message.bytes = longToNumber(reader.int64());
             continue;
           }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.hostBytes = longToNumber(reader.int64());
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -965,7 +1802,17 @@ export const Shard: MessageFns<Shard> = {
 };
 
 function createBaseReport(): Report {
-  return { devices: [], engines: [], models: [], warnings: [], fault: undefined, stopping: false, offer: undefined };
+  return {
+    devices: [],
+    engines: [],
+    models: [],
+    warnings: [],
+    fault: undefined,
+    stopping: false,
+    offer: undefined,
+    ram: undefined,
+    links: [],
+  };
 }
 
 export const Report: MessageFns<Report> = {
@@ -990,6 +1837,12 @@ export const Report: MessageFns<Report> = {
     }
     if (message.offer !== undefined) {
       Offer.encode(message.offer, writer.uint32(58).fork()).join();
+    }
+    if (message.ram !== undefined) {
+      Ram.encode(message.ram, writer.uint32(66).fork()).join();
+    }
+    for (const v of message.links) {
+      Link.encode(v!, writer.uint32(74).fork()).join();
     }
     return writer;
   },
@@ -1063,6 +1916,169 @@ export const Report: MessageFns<Report> = {
             message.offer = Offer.decode(reader, reader.uint32());
             continue;
           }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.ram = Ram.decode(reader, reader.uint32());
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.links.push(Link.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseRam(): Ram {
+  return { id: "", allocatableBytes: 0, lockableBytes: undefined };
+}
+
+export const Ram: MessageFns<Ram> = {
+  encode(message: Ram, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.id !== "") {
+      writer.uint32(10).string(message.id);
+    }
+    if (message.allocatableBytes !== 0) {
+      writer.uint32(16).int64(message.allocatableBytes);
+    }
+    if (message.lockableBytes !== undefined) {
+      writer.uint32(24).int64(message.lockableBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Ram {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRam();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.id = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.allocatableBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.lockableBytes = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseLink(): Link {
+  return { node: "", latencyMicroseconds: undefined, bytesPerSecond: undefined, problem: undefined };
+}
+
+export const Link: MessageFns<Link> = {
+  encode(message: Link, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.node !== "") {
+      writer.uint32(10).string(message.node);
+    }
+    if (message.latencyMicroseconds !== undefined) {
+      writer.uint32(16).int64(message.latencyMicroseconds);
+    }
+    if (message.bytesPerSecond !== undefined) {
+      writer.uint32(24).int64(message.bytesPerSecond);
+    }
+    if (message.problem !== undefined) {
+      writer.uint32(34).string(message.problem);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Link {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLink();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.node = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.latencyMicroseconds = longToNumber(reader.int64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.bytesPerSecond = longToNumber(reader.int64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.problem = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1123,7 +2139,16 @@ export const Offer: MessageFns<Offer> = {
 };
 
 function createBaseDevice(): Device {
-  return { id: "", name: "", kind: Device_Kind.Cpu, totalBytes: 0, allocatableBytes: 0, problem: undefined };
+  return {
+    id: "",
+    name: "",
+    kind: Device_Kind.Cpu,
+    totalBytes: 0,
+    allocatableBytes: 0,
+    problem: undefined,
+    bytesPerSecond: undefined,
+    speedProblem: undefined,
+  };
 }
 
 export const Device: MessageFns<Device> = {
@@ -1145,6 +2170,12 @@ export const Device: MessageFns<Device> = {
     }
     if (message.problem !== undefined) {
       writer.uint32(50).string(message.problem);
+    }
+    if (message.bytesPerSecond !== undefined) {
+      writer.uint32(56).int64(message.bytesPerSecond);
+    }
+    if (message.speedProblem !== undefined) {
+      writer.uint32(66).string(message.speedProblem);
     }
     return writer;
   },
@@ -1210,6 +2241,22 @@ export const Device: MessageFns<Device> = {
             message.problem = reader.string();
             continue;
           }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.bytesPerSecond = longToNumber(reader.int64());
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.speedProblem = reader.string();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;
@@ -1224,7 +2271,7 @@ export const Device: MessageFns<Device> = {
 };
 
 function createBaseEngine(): Engine {
-  return { name: "", version: "" };
+  return { name: "", version: "", splitsOverNodes: false };
 }
 
 export const Engine: MessageFns<Engine> = {
@@ -1234,6 +2281,9 @@ export const Engine: MessageFns<Engine> = {
     }
     if (message.version !== "") {
       writer.uint32(18).string(message.version);
+    }
+    if (message.splitsOverNodes !== false) {
+      writer.uint32(24).bool(message.splitsOverNodes);
     }
     return writer;
   },
@@ -1265,6 +2315,14 @@ export const Engine: MessageFns<Engine> = {
             }
 
             message.version = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.splitsOverNodes = reader.bool();
             continue;
           }
         }
@@ -1496,7 +2554,7 @@ export const Download: MessageFns<Download> = {
 };
 
 function createBaseSizing(): Sizing {
-  return { facts: undefined, layers: 0, onCpu: undefined, onGpu: undefined };
+  return { facts: undefined, anatomy: undefined, corrections: undefined };
 }
 
 export const Sizing: MessageFns<Sizing> = {
@@ -1504,14 +2562,11 @@ export const Sizing: MessageFns<Sizing> = {
     if (message.facts !== undefined) {
       Facts.encode(message.facts, writer.uint32(10).fork()).join();
     }
-    if (message.layers !== 0) {
-      writer.uint32(16).int32(message.layers);
+    if (message.anatomy !== undefined) {
+      Anatomy.encode(message.anatomy, writer.uint32(42).fork()).join();
     }
-    if (message.onCpu !== undefined) {
-      Memory.encode(message.onCpu, writer.uint32(26).fork()).join();
-    }
-    if (message.onGpu !== undefined) {
-      Memory.encode(message.onGpu, writer.uint32(34).fork()).join();
+    if (message.corrections !== undefined) {
+      Corrections.encode(message.corrections, writer.uint32(50).fork()).join();
     }
     return writer;
   },
@@ -1537,12 +2592,83 @@ export const Sizing: MessageFns<Sizing> = {
             message.facts = Facts.decode(reader, reader.uint32());
             continue;
           }
-          case 2: {
-            if (tag !== 16) {
+          case 5: {
+            if (tag !== 42) {
               break;
             }
 
-            message.layers = reader.int32();
+            message.anatomy = Anatomy.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.corrections = Corrections.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseAnatomy(): Anatomy {
+  return { model: undefined, projector: undefined, draft: undefined, adapters: [] };
+}
+
+export const Anatomy: MessageFns<Anatomy> = {
+  encode(message: Anatomy, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== undefined) {
+      Shape.encode(message.model, writer.uint32(10).fork()).join();
+    }
+    if (message.projector !== undefined) {
+      Projector.encode(message.projector, writer.uint32(18).fork()).join();
+    }
+    if (message.draft !== undefined) {
+      Shape.encode(message.draft, writer.uint32(26).fork()).join();
+    }
+    for (const v of message.adapters) {
+      Adapter.encode(v!, writer.uint32(34).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Anatomy {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAnatomy();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.model = Shape.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.projector = Projector.decode(reader, reader.uint32());
             continue;
           }
           case 3: {
@@ -1550,7 +2676,7 @@ export const Sizing: MessageFns<Sizing> = {
               break;
             }
 
-            message.onCpu = Memory.decode(reader, reader.uint32());
+            message.draft = Shape.decode(reader, reader.uint32());
             continue;
           }
           case 4: {
@@ -1558,7 +2684,672 @@ export const Sizing: MessageFns<Sizing> = {
               break;
             }
 
-            message.onGpu = Memory.decode(reader, reader.uint32());
+            message.adapters.push(Adapter.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseShape(): Shape {
+  return {
+    kind: Facts_Kind.Chat,
+    family: "",
+    quantization: "",
+    parameters: 0,
+    fileBytes: 0,
+    inputBytes: 0,
+    outputBytes: 0,
+    tiedBytes: 0,
+    largestTensorBytes: 0,
+    expertShare: 0,
+    isFamiliar: false,
+    trainedContext: 0,
+    layers: [],
+    width: 0,
+    feedForwardWidth: 0,
+    vocabulary: 0,
+    tokenizerEntries: 0,
+    causal: false,
+    pooling: Shape_Pooling.None,
+  };
+}
+
+export const Shape: MessageFns<Shape> = {
+  encode(message: Shape, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.kind !== Facts_Kind.Chat) {
+      writer.uint32(8).int32(facts_KindToNumber(message.kind));
+    }
+    if (message.family !== "") {
+      writer.uint32(18).string(message.family);
+    }
+    if (message.quantization !== "") {
+      writer.uint32(26).string(message.quantization);
+    }
+    if (message.parameters !== 0) {
+      writer.uint32(33).double(message.parameters);
+    }
+    if (message.fileBytes !== 0) {
+      writer.uint32(41).double(message.fileBytes);
+    }
+    if (message.inputBytes !== 0) {
+      writer.uint32(49).double(message.inputBytes);
+    }
+    if (message.outputBytes !== 0) {
+      writer.uint32(57).double(message.outputBytes);
+    }
+    if (message.tiedBytes !== 0) {
+      writer.uint32(65).double(message.tiedBytes);
+    }
+    if (message.largestTensorBytes !== 0) {
+      writer.uint32(73).double(message.largestTensorBytes);
+    }
+    if (message.expertShare !== 0) {
+      writer.uint32(81).double(message.expertShare);
+    }
+    if (message.isFamiliar !== false) {
+      writer.uint32(88).bool(message.isFamiliar);
+    }
+    if (message.trainedContext !== 0) {
+      writer.uint32(97).double(message.trainedContext);
+    }
+    for (const v of message.layers) {
+      Layer.encode(v!, writer.uint32(106).fork()).join();
+    }
+    if (message.width !== 0) {
+      writer.uint32(113).double(message.width);
+    }
+    if (message.feedForwardWidth !== 0) {
+      writer.uint32(121).double(message.feedForwardWidth);
+    }
+    if (message.vocabulary !== 0) {
+      writer.uint32(129).double(message.vocabulary);
+    }
+    if (message.tokenizerEntries !== 0) {
+      writer.uint32(137).double(message.tokenizerEntries);
+    }
+    if (message.causal !== false) {
+      writer.uint32(144).bool(message.causal);
+    }
+    if (message.pooling !== Shape_Pooling.None) {
+      writer.uint32(152).int32(shape_PoolingToNumber(message.pooling));
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Shape {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseShape();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.kind = facts_KindFromJSON(reader.int32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.family = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.quantization = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.parameters = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 41) {
+              break;
+            }
+
+            message.fileBytes = reader.double();
+            continue;
+          }
+          case 6: {
+            if (tag !== 49) {
+              break;
+            }
+
+            message.inputBytes = reader.double();
+            continue;
+          }
+          case 7: {
+            if (tag !== 57) {
+              break;
+            }
+
+            message.outputBytes = reader.double();
+            continue;
+          }
+          case 8: {
+            if (tag !== 65) {
+              break;
+            }
+
+            message.tiedBytes = reader.double();
+            continue;
+          }
+          case 9: {
+            if (tag !== 73) {
+              break;
+            }
+
+            message.largestTensorBytes = reader.double();
+            continue;
+          }
+          case 10: {
+            if (tag !== 81) {
+              break;
+            }
+
+            message.expertShare = reader.double();
+            continue;
+          }
+          case 11: {
+            if (tag !== 88) {
+              break;
+            }
+
+            message.isFamiliar = reader.bool();
+            continue;
+          }
+          case 12: {
+            if (tag !== 97) {
+              break;
+            }
+
+            message.trainedContext = reader.double();
+            continue;
+          }
+          case 13: {
+            if (tag !== 106) {
+              break;
+            }
+
+            message.layers.push(Layer.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 14: {
+            if (tag !== 113) {
+              break;
+            }
+
+            message.width = reader.double();
+            continue;
+          }
+          case 15: {
+            if (tag !== 121) {
+              break;
+            }
+
+            message.feedForwardWidth = reader.double();
+            continue;
+          }
+          case 16: {
+            if (tag !== 129) {
+              break;
+            }
+
+            message.vocabulary = reader.double();
+            continue;
+          }
+          case 17: {
+            if (tag !== 137) {
+              break;
+            }
+
+            message.tokenizerEntries = reader.double();
+            continue;
+          }
+          case 18: {
+            if (tag !== 144) {
+              break;
+            }
+
+            message.causal = reader.bool();
+            continue;
+          }
+          case 19: {
+            if (tag !== 152) {
+              break;
+            }
+
+            message.pooling = shape_PoolingFromJSON(reader.int32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseLayer(): Layer {
+  return { weightsBytes: 0, expertBytes: 0, kvElements: 0, window: undefined, stateElements: 0 };
+}
+
+export const Layer: MessageFns<Layer> = {
+  encode(message: Layer, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.weightsBytes !== 0) {
+      writer.uint32(9).double(message.weightsBytes);
+    }
+    if (message.expertBytes !== 0) {
+      writer.uint32(17).double(message.expertBytes);
+    }
+    if (message.kvElements !== 0) {
+      writer.uint32(25).double(message.kvElements);
+    }
+    if (message.window !== undefined) {
+      writer.uint32(33).double(message.window);
+    }
+    if (message.stateElements !== 0) {
+      writer.uint32(41).double(message.stateElements);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Layer {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLayer();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.weightsBytes = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.expertBytes = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.kvElements = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.window = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 41) {
+              break;
+            }
+
+            message.stateElements = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseProjector(): Projector {
+  return { fileBytes: 0, weightsBytes: 0, modelWidth: 0, patches: 0, width: 0, feedForwardWidth: 0 };
+}
+
+export const Projector: MessageFns<Projector> = {
+  encode(message: Projector, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.fileBytes !== 0) {
+      writer.uint32(9).double(message.fileBytes);
+    }
+    if (message.weightsBytes !== 0) {
+      writer.uint32(17).double(message.weightsBytes);
+    }
+    if (message.modelWidth !== 0) {
+      writer.uint32(25).double(message.modelWidth);
+    }
+    if (message.patches !== 0) {
+      writer.uint32(33).double(message.patches);
+    }
+    if (message.width !== 0) {
+      writer.uint32(41).double(message.width);
+    }
+    if (message.feedForwardWidth !== 0) {
+      writer.uint32(49).double(message.feedForwardWidth);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Projector {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseProjector();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.fileBytes = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 17) {
+              break;
+            }
+
+            message.weightsBytes = reader.double();
+            continue;
+          }
+          case 3: {
+            if (tag !== 25) {
+              break;
+            }
+
+            message.modelWidth = reader.double();
+            continue;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.patches = reader.double();
+            continue;
+          }
+          case 5: {
+            if (tag !== 41) {
+              break;
+            }
+
+            message.width = reader.double();
+            continue;
+          }
+          case 6: {
+            if (tag !== 49) {
+              break;
+            }
+
+            message.feedForwardWidth = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseAdapter(): Adapter {
+  return { fileBytes: 0, family: "", layerBytes: [], otherBytes: 0 };
+}
+
+export const Adapter: MessageFns<Adapter> = {
+  encode(message: Adapter, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.fileBytes !== 0) {
+      writer.uint32(9).double(message.fileBytes);
+    }
+    if (message.family !== "") {
+      writer.uint32(18).string(message.family);
+    }
+    if (message.layerBytes.length !== 0) {
+      writer.uint32(26).fork();
+      for (const v of message.layerBytes) {
+        writer.double(v);
+      }
+      writer.join();
+    }
+    if (message.otherBytes !== 0) {
+      writer.uint32(33).double(message.otherBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Adapter {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseAdapter();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.fileBytes = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.family = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag === 25) {
+              message.layerBytes.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 26) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.layerBytes.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
+          }
+          case 4: {
+            if (tag !== 33) {
+              break;
+            }
+
+            message.otherBytes = reader.double();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseCorrections(): Corrections {
+  return { kvScale: undefined, excessBytes: {} };
+}
+
+export const Corrections: MessageFns<Corrections> = {
+  encode(message: Corrections, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.kvScale !== undefined) {
+      writer.uint32(9).double(message.kvScale);
+    }
+    globalThis.Object.entries(message.excessBytes).forEach(([key, value]: [string, number]) => {
+      Corrections_ExcessBytesEntry.encode({ key: key as any, value }, writer.uint32(18).fork()).join();
+    });
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Corrections {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCorrections();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 9) {
+              break;
+            }
+
+            message.kvScale = reader.double();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            const entry2 = Corrections_ExcessBytesEntry.decode(reader, reader.uint32());
+            if (entry2.value !== undefined) {
+              message.excessBytes[entry2.key] = entry2.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseCorrections_ExcessBytesEntry(): Corrections_ExcessBytesEntry {
+  return { key: "", value: 0 };
+}
+
+export const Corrections_ExcessBytesEntry: MessageFns<Corrections_ExcessBytesEntry> = {
+  encode(message: Corrections_ExcessBytesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== 0) {
+      writer.uint32(16).int64(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Corrections_ExcessBytesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseCorrections_ExcessBytesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.value = longToNumber(reader.int64());
             continue;
           }
         }
@@ -1660,85 +3451,6 @@ export const Facts: MessageFns<Facts> = {
             }
 
             message.contextLength = reader.int32();
-            continue;
-          }
-        }
-        if ((tag & 7) === 4 || tag === 0) {
-          break;
-        }
-        reader.skip(tag & 7);
-      }
-      return message;
-    } finally {
-      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
-    }
-  },
-};
-
-function createBaseMemory(): Memory {
-  return { weightsBytes: 0, kvBytes: 0, computeBytes: 0, totalBytes: 0 };
-}
-
-export const Memory: MessageFns<Memory> = {
-  encode(message: Memory, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
-    if (message.weightsBytes !== 0) {
-      writer.uint32(8).int64(message.weightsBytes);
-    }
-    if (message.kvBytes !== 0) {
-      writer.uint32(16).int64(message.kvBytes);
-    }
-    if (message.computeBytes !== 0) {
-      writer.uint32(24).int64(message.computeBytes);
-    }
-    if (message.totalBytes !== 0) {
-      writer.uint32(32).int64(message.totalBytes);
-    }
-    return writer;
-  },
-
-  decode(input: BinaryReader | Uint8Array, length?: number): Memory {
-    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
-    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
-    if (previousRecursionDepth >= 100) {
-      throw new globalThis.Error("protobuf decode recursion limit exceeded");
-    }
-    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
-    try {
-      const end = length === undefined ? reader.len : reader.pos + length;
-      const message = createBaseMemory();
-      while (reader.pos < end) {
-        const tag = reader.uint32();
-        switch (tag >>> 3) {
-          case 1: {
-            if (tag !== 8) {
-              break;
-            }
-
-            message.weightsBytes = longToNumber(reader.int64());
-            continue;
-          }
-          case 2: {
-            if (tag !== 16) {
-              break;
-            }
-
-            message.kvBytes = longToNumber(reader.int64());
-            continue;
-          }
-          case 3: {
-            if (tag !== 24) {
-              break;
-            }
-
-            message.computeBytes = longToNumber(reader.int64());
-            continue;
-          }
-          case 4: {
-            if (tag !== 32) {
-              break;
-            }
-
-            message.totalBytes = longToNumber(reader.int64());
             continue;
           }
         }
@@ -2339,6 +4051,533 @@ export const HomeUse: MessageFns<HomeUse> = {
   },
 };
 
+function createBaseExamineRequest(): ExamineRequest {
+  return { specJson: "", uid: "" };
+}
+
+export const ExamineRequest: MessageFns<ExamineRequest> = {
+  encode(message: ExamineRequest, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.specJson !== "") {
+      writer.uint32(10).string(message.specJson);
+    }
+    if (message.uid !== "") {
+      writer.uint32(18).string(message.uid);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): ExamineRequest {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExamineRequest();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.specJson = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.uid = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseExamination(): Examination {
+  return {
+    sizing: undefined,
+    problem: undefined,
+    paths: undefined,
+    program: "",
+    workerProgram: undefined,
+    flags: [],
+    selectors: {},
+    limits: undefined,
+    engines: [],
+  };
+}
+
+export const Examination: MessageFns<Examination> = {
+  encode(message: Examination, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.sizing !== undefined) {
+      Sizing.encode(message.sizing, writer.uint32(10).fork()).join();
+    }
+    if (message.problem !== undefined) {
+      Problem.encode(message.problem, writer.uint32(18).fork()).join();
+    }
+    if (message.paths !== undefined) {
+      Paths.encode(message.paths, writer.uint32(26).fork()).join();
+    }
+    if (message.program !== "") {
+      writer.uint32(34).string(message.program);
+    }
+    if (message.workerProgram !== undefined) {
+      writer.uint32(42).string(message.workerProgram);
+    }
+    for (const v of message.flags) {
+      writer.uint32(50).string(v!);
+    }
+    globalThis.Object.entries(message.selectors).forEach(([key, value]: [string, string]) => {
+      Examination_SelectorsEntry.encode({ key: key as any, value }, writer.uint32(58).fork()).join();
+    });
+    if (message.limits !== undefined) {
+      Locking.encode(message.limits, writer.uint32(66).fork()).join();
+    }
+    for (const v of message.engines) {
+      EngineMemory.encode(v!, writer.uint32(74).fork()).join();
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Examination {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExamination();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.sizing = Sizing.decode(reader, reader.uint32());
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.problem = Problem.decode(reader, reader.uint32());
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.paths = Paths.decode(reader, reader.uint32());
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.program = reader.string();
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.workerProgram = reader.string();
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.flags.push(reader.string());
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            const entry7 = Examination_SelectorsEntry.decode(reader, reader.uint32());
+            if (entry7.value !== undefined) {
+              message.selectors[entry7.key] = entry7.value;
+            }
+            continue;
+          }
+          case 8: {
+            if (tag !== 66) {
+              break;
+            }
+
+            message.limits = Locking.decode(reader, reader.uint32());
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.engines.push(EngineMemory.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseExamination_SelectorsEntry(): Examination_SelectorsEntry {
+  return { key: "", value: "" };
+}
+
+export const Examination_SelectorsEntry: MessageFns<Examination_SelectorsEntry> = {
+  encode(message: Examination_SelectorsEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== "") {
+      writer.uint32(18).string(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Examination_SelectorsEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseExamination_SelectorsEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.value = reader.string();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBasePaths(): Paths {
+  return { model: "", projector: undefined, draft: undefined, adapters: [] };
+}
+
+export const Paths: MessageFns<Paths> = {
+  encode(message: Paths, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.model !== "") {
+      writer.uint32(10).string(message.model);
+    }
+    if (message.projector !== undefined) {
+      writer.uint32(18).string(message.projector);
+    }
+    if (message.draft !== undefined) {
+      writer.uint32(26).string(message.draft);
+    }
+    for (const v of message.adapters) {
+      writer.uint32(34).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Paths {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBasePaths();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.model = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.projector = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 26) {
+              break;
+            }
+
+            message.draft = reader.string();
+            continue;
+          }
+          case 4: {
+            if (tag !== 34) {
+              break;
+            }
+
+            message.adapters.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseLocking(): Locking {
+  return { isKnown: false, lockableBytes: undefined, cgroupLimitBytes: undefined, ramBytes: 0 };
+}
+
+export const Locking: MessageFns<Locking> = {
+  encode(message: Locking, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.isKnown !== false) {
+      writer.uint32(8).bool(message.isKnown);
+    }
+    if (message.lockableBytes !== undefined) {
+      writer.uint32(16).int64(message.lockableBytes);
+    }
+    if (message.cgroupLimitBytes !== undefined) {
+      writer.uint32(24).int64(message.cgroupLimitBytes);
+    }
+    if (message.ramBytes !== 0) {
+      writer.uint32(32).int64(message.ramBytes);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Locking {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseLocking();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.isKnown = reader.bool();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.lockableBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.cgroupLimitBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.ramBytes = longToNumber(reader.int64());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseEngineMemory(): EngineMemory {
+  return {
+    lockableBytes: undefined,
+    lockedBytes: undefined,
+    mappedBytes: undefined,
+    residentBytes: undefined,
+    majorFaultsSinceLoad: undefined,
+    warnings: [],
+  };
+}
+
+export const EngineMemory: MessageFns<EngineMemory> = {
+  encode(message: EngineMemory, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.lockableBytes !== undefined) {
+      writer.uint32(8).int64(message.lockableBytes);
+    }
+    if (message.lockedBytes !== undefined) {
+      writer.uint32(16).int64(message.lockedBytes);
+    }
+    if (message.mappedBytes !== undefined) {
+      writer.uint32(24).int64(message.mappedBytes);
+    }
+    if (message.residentBytes !== undefined) {
+      writer.uint32(32).int64(message.residentBytes);
+    }
+    if (message.majorFaultsSinceLoad !== undefined) {
+      writer.uint32(40).int64(message.majorFaultsSinceLoad);
+    }
+    for (const v of message.warnings) {
+      writer.uint32(50).string(v!);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): EngineMemory {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseEngineMemory();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.lockableBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.lockedBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.mappedBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.residentBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.majorFaultsSinceLoad = longToNumber(reader.int64());
+            continue;
+          }
+          case 6: {
+            if (tag !== 50) {
+              break;
+            }
+
+            message.warnings.push(reader.string());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
 function createBaseFileList(): FileList {
   return { files: [] };
 }
@@ -2495,6 +4734,26 @@ export const AgentService = {
     responseSerialize: (value: FileList): Buffer => Buffer.from(FileList.encode(value).finish()),
     responseDeserialize: (value: Buffer): FileList => FileList.decode(value),
   },
+  /** Gateway only. Sizes a model without placing it, and tells what the guard tools need of the node. */
+  examine: {
+    path: "/gpuberth.v1.Agent/Examine" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ExamineRequest): Buffer => Buffer.from(ExamineRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ExamineRequest => ExamineRequest.decode(value),
+    responseSerialize: (value: Examination): Buffer => Buffer.from(Examination.encode(value).finish()),
+    responseDeserialize: (value: Buffer): Examination => Examination.decode(value),
+  },
+  /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
+  hold: {
+    path: "/gpuberth.v1.Agent/Hold" as const,
+    requestStream: true as const,
+    responseStream: true as const,
+    requestSerialize: (value: HoldRequest): Buffer => Buffer.from(HoldRequest.encode(value).finish()),
+    requestDeserialize: (value: Buffer): HoldRequest => HoldRequest.decode(value),
+    responseSerialize: (value: HoldUpdate): Buffer => Buffer.from(HoldUpdate.encode(value).finish()),
+    responseDeserialize: (value: Buffer): HoldUpdate => HoldUpdate.decode(value),
+  },
 } as const;
 
 export interface AgentServer extends UntypedServiceImplementation {
@@ -2508,6 +4767,10 @@ export interface AgentServer extends UntypedServiceImplementation {
   getStatus: handleUnaryCall<Empty, LiveStatus>;
   /** Gateway only. The models in the node's model folders. */
   listFiles: handleUnaryCall<Empty, FileList>;
+  /** Gateway only. Sizes a model without placing it, and tells what the guard tools need of the node. */
+  examine: handleUnaryCall<ExamineRequest, Examination>;
+  /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
+  hold: handleBidiStreamingCall<HoldRequest, HoldUpdate>;
 }
 
 export interface AgentClient extends Client {
@@ -2548,6 +4811,26 @@ export interface AgentClient extends Client {
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: FileList) => void,
   ): ClientUnaryCall;
+  /** Gateway only. Sizes a model without placing it, and tells what the guard tools need of the node. */
+  examine(
+    request: ExamineRequest,
+    callback: (error: ServiceError | null, response: Examination) => void,
+  ): ClientUnaryCall;
+  examine(
+    request: ExamineRequest,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: Examination) => void,
+  ): ClientUnaryCall;
+  examine(
+    request: ExamineRequest,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: Examination) => void,
+  ): ClientUnaryCall;
+  /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
+  hold(): ClientDuplexStream<HoldRequest, HoldUpdate>;
+  hold(options: Partial<CallOptions>): ClientDuplexStream<HoldRequest, HoldUpdate>;
+  hold(metadata: Metadata, options?: Partial<CallOptions>): ClientDuplexStream<HoldRequest, HoldUpdate>;
 }
 
 export const AgentClient = makeGenericClientConstructor(AgentService, "gpuberth.v1.Agent") as unknown as {

@@ -170,6 +170,68 @@ spec:
                   additionalProperties:
                     type: string
                   description: Labels that a GpuNode, or the Node of its name, must have.
+                split:
+                  default: Auto
+                  description: Auto splits it over devices, then nodes, only when needed. WithinNode and Never allow less.
+                  type: string
+                  enum:
+                    - Auto
+                    - WithinNode
+                    - Never
+                cpuOffload:
+                  default: Never
+                  description: "What may stay in RAM if a node's GPUs are too small: Experts, or those and then whole Layers."
+                  type: string
+                  enum:
+                    - Never
+                    - Experts
+                    - Layers
+                projector:
+                  type: string
+                  maxLength: 4096
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^none$|^(file:\/\/\/[^\x00-\x1f\x7f]+|https:\/\/[\w.:\[\]-]+\/[^\x00-\x1f\x7f]+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/[^\x00-\x1f\x7f]+)?)$')
+                      message: must be none, hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or file:///PATH
+                  description: The source of its vision or audio projector, or none. By default it is looked for beside the model.
+                draft:
+                  type: string
+                  maxLength: 4096
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^(file:\/\/\/[^\x00-\x1f\x7f]+|https:\/\/[\w.:\[\]-]+\/[^\x00-\x1f\x7f]+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/[^\x00-\x1f\x7f]+)?)$')
+                      message: must be hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or file:///PATH
+                  description: The source of a small model for speculative decoding.
+                adapters:
+                  maxItems: 8
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 4096
+                    x-kubernetes-validations:
+                      - rule: self.matches(r'^(file:\/\/\/[^\x00-\x1f\x7f]+|https:\/\/[\w.:\[\]-]+\/[^\x00-\x1f\x7f]+|hf:\/\/[\w.-]+\/[\w.-]+(:[\w.-]+|\/[^\x00-\x1f\x7f]+)?)$')
+                        message: must be hf://OWNER/REPO[:QUANT], hf://OWNER/REPO/FILE, https://HOST/PATH (with no user name in it) or file:///PATH
+                  description: The sources of LoRA adapters, all of which are applied.
+                devices:
+                  minItems: 1
+                  maxItems: 16
+                  type: array
+                  items:
+                    type: string
+                    minLength: 1
+                    maxLength: 384
+                  description: "The devices to use, in layer order: NODE/DEVICE, or DEVICE for those of any one node."
+                tensorSplit:
+                  minItems: 1
+                  maxItems: 16
+                  type: array
+                  items:
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 1000000000000
+                  description: Each device's proportion of the layers. Without `devices`, it applies to a node's first devices.
+                mlock:
+                  type: boolean
+                  description: Locks the weights that are in RAM, so that the system cannot drop them.
                 args:
                   maxItems: 64
                   type: array
@@ -185,6 +247,10 @@ spec:
               x-kubernetes-validations:
                 - rule: "!self.source.startsWith('file://') || !(has(self.sha256) || has(self.tokenSecretRef))"
                   message: sha256 and tokenSecretRef apply to downloads, not to a file:// source
+                - rule: "!has(self.devices) || !has(self.tensorSplit) || size(self.devices) == size(self.tensorSplit)"
+                  message: tensorSplit must have one value for each of the devices
+                - rule: self.split != 'Never' || !(has(self.devices) && size(self.devices) > 1 || has(self.tensorSplit) && size(self.tensorSplit) > 1)
+                  message: split is Never, so devices and tensorSplit may name only one device
               description: The model and how to run it.
             status:
               type: object
@@ -257,6 +323,34 @@ spec:
                       type: integer
                       minimum: 0
                       description: Their sum.
+                    hostBytes:
+                      type: integer
+                      minimum: 0
+                      description: The part of the sum that is RAM beside GPUs.
+                    extras:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            description: projector or draft.
+                          weightsBytes:
+                            type: integer
+                            minimum: 0
+                            description: Its tensors.
+                          workingBytes:
+                            type: integer
+                            minimum: 0
+                            description: Its cache and buffers.
+                        required:
+                          - name
+                          - weightsBytes
+                          - workingBytes
+                      description: The parts of the sum that further files take.
+                    uncertain:
+                      type: boolean
+                      description: Its architecture is unfamiliar, and the engine has not confirmed the figures.
                   required:
                     - weightsBytes
                     - kvBytes
@@ -307,12 +401,19 @@ spec:
                               type: integer
                               minimum: 0
                               description: The estimated memory that they take.
+                            hostBytes:
+                              type: integer
+                              minimum: 0
+                              description: The node's RAM that goes with them, if the device is a GPU.
                           required:
                             - node
                             - device
                             - layers
                             - bytes
                         description: The parts of the model, in layer order.
+                      cpuExperts:
+                        type: integer
+                        description: How many of the first layers keep their experts in the head's RAM.
                     required:
                       - head
                       - shards
@@ -501,6 +602,10 @@ spec:
                         type: integer
                         minimum: 0
                         description: Its memory less the reserve.
+                      bytesPerSecond:
+                        type: integer
+                        minimum: 0
+                        description: How fast it reads weights while generating. Measured when a plan first needs it.
                     required:
                       - id
                       - name
@@ -508,6 +613,45 @@ spec:
                       - totalBytes
                       - allocatableBytes
                   description: What models can be placed on.
+                ram:
+                  type: object
+                  properties:
+                    id:
+                      type: string
+                      description: cpu, or the id of a GPU that shares the node's RAM.
+                    allocatableBytes:
+                      type: integer
+                      minimum: 0
+                      description: How much of it models may take.
+                    lockableBytes:
+                      type: integer
+                      minimum: 0
+                      description: How much an engine may lock. Absent if there is no limit.
+                  required:
+                    - id
+                    - allocatableBytes
+                  description: What a model's needs of RAM are charged to.
+                links:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      node:
+                        type: string
+                        description: The other node.
+                      latencyMicroseconds:
+                        type: integer
+                        description: The time of a round trip.
+                      bytesPerSecond:
+                        type: integer
+                        minimum: 0
+                        description: Its bandwidth.
+                      problem:
+                        type: string
+                        description: Why it cannot be used.
+                    required:
+                      - node
+                  description: Connections to other agents. Measured when a split first needs them.
                 engines:
                   type: array
                   items:
@@ -519,6 +663,9 @@ spec:
                       version:
                         type: string
                         description: Its build.
+                      splitsOverNodes:
+                        type: boolean
+                        description: Whether the build has RPC and its worker program.
                     required:
                       - name
                       - version

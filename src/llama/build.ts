@@ -1,10 +1,14 @@
 import { execFile } from "node:child_process";
 import { writeFile } from "node:fs/promises";
+import { findIn, findOnPath } from "../runtime/programs.ts";
+import { contextArguments } from "./arguments.ts";
+import { kvScaleFrom, type RunSettings } from "../gguf/sizing.ts";
+import type { Shape } from "../gguf/shape.ts";
 import { delimiter, dirname, isAbsolute, join } from "node:path";
 import { promisify } from "node:util";
-import { messageOf } from "../../api/errors.ts";
-import { MiB } from "../../api/units.ts";
-import { emptyModel } from "../../gguf/empty-model.ts";
+import { messageOf } from "../api/errors.ts";
+import { MiB } from "../api/units.ts";
+import { emptyModel } from "../gguf/probes.ts";
 
 export interface ListedDevice {
   name: string;
@@ -25,6 +29,8 @@ const engineEnvironment = (program: string, env: NodeJS.ProcessEnv): NodeJS.Proc
   }),
   // Huge pages make clearing the KV cache, and freeing it, several times faster.
   GLIBC_TUNABLES: "glibc.malloc.hugetlb=1",
+  // RDMA would go round the tunnel.
+  GGML_RPC_NO_RDMA: "1",
 });
 
 /** One llama-server binary. Flags drift between builds and an unknown one is fatal, so each is asked what it takes. */
@@ -32,6 +38,8 @@ export class LlamaBuild {
   version = "";
   readonly environment: NodeJS.ProcessEnv;
   flags: ReadonlySet<string> = new Set();
+  /** The RPC worker beside it. Absent if the build cannot split a model over machines. */
+  workerProgram?: string;
   private readonly families = new Map<string, Promise<boolean>>();
   private listing?: Promise<ListedDevice[]>;
 
@@ -49,6 +57,7 @@ export class LlamaBuild {
     const flagColumns = help.match(/^-[\w-]+(,\s+-[\w-]+)*/gm) ?? [];
     build.flags = new Set(flagColumns.flatMap((column) => column.split(/,\s+/)));
     build.version = /^version: (.*)$/m.exec(version)?.[1] ?? "unknown";
+    if (build.flags.has("--rpc")) build.workerProgram = build.sibling("ggml-rpc-server") ?? build.sibling("rpc-server");
     return build;
   }
 
@@ -74,7 +83,24 @@ export class LlamaBuild {
     return known;
   }
 
-  private async ask(...args: string[]): Promise<string> {
+  /** The KV cache that its dry run finds, over the estimate. Undefined if it has none, or that fails. */
+  async kvScale(path: string, shape: Shape, settings: RunSettings): Promise<number | undefined> {
+    const program = this.sibling("llama-fit-params");
+    const args = ["--model", path, "--device", "none", ...contextArguments(settings), "--fit-print", "on"];
+    const output = program && (await this.run(program, args).catch(() => undefined));
+    const contextMiB = /^Host \d+ (\d+) \d+/m.exec(output ?? "")?.[1];
+    return contextMiB === undefined ? undefined : kvScaleFrom(Number(contextMiB) * MiB, shape, settings);
+  }
+
+  private sibling(name: string): string | undefined {
+    return isAbsolute(this.program) ? findIn([dirname(this.program)], name) : findOnPath(name);
+  }
+
+  private ask(...args: string[]): Promise<string> {
+    return this.run(this.program, args);
+  }
+
+  private async run(program: string, args: string[]): Promise<string> {
     const options = {
       cwd: this.workDir,
       env: this.environment,
@@ -82,10 +108,10 @@ export class LlamaBuild {
       killSignal: "SIGKILL" as const,
     };
     try {
-      const { stdout, stderr } = await promisify(execFile)(this.program, args, options);
+      const { stdout, stderr } = await promisify(execFile)(program, args, options);
       return `${stdout}\n${stderr}`;
     } catch (error) {
-      throw new Error(`${this.program} cannot be run: ${messageOf(error)}`, { cause: error });
+      throw new Error(`${program} cannot be run: ${messageOf(error)}`, { cause: error });
     }
   }
 }

@@ -20,3 +20,6 @@ export async function freePort(preferred?: number): Promise<number> {
     if (await isPortFree(port)) return port;
   }
 }
+
+/** For a program that goes on asking for ports. */
+export const giveBackPort = (port: number): void => void handedOut.delete(port);
