@@ -19,3 +19,8 @@ export async function chat({ url, token = "none" }, model, messages, maxTokens) 
   if (!isComplete || firstTokenMs === undefined) throw new Error("The answer was cut.");
   return { firstTokenMs, text };
 }
+
+export function median(samples) {
+  const sorted = samples.toSorted((a, b) => a - b);
+  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
+}

@@ -7,7 +7,9 @@ import { parseArgs } from "node:util";
 import { formatBytes } from "../src/api/units.ts";
 import { writeModel } from "../test/support/models.ts";
 import { debianLlama, debianLlamaMissing, defaultLlama } from "../test/support/programs.ts";
+import { median } from "./client.ts";
 import { BERTH, CONTENDERS, ROUTER } from "./contenders.ts";
+import { tunnelTable } from "./tunnel.ts";
 import { WORKLOADS } from "./workloads.ts";
 
 /** Half as much again as Berth's estimate for each shape, so that two never fit. */
@@ -16,8 +18,10 @@ const ROOM_FOR_ONE = { tiny: "140Mi", small: "850Mi", "1b": "2900Mi" };
 const { values: options } = parseArgs({
   options: { rounds: { type: "string", default: "3" }, only: { type: "string" }, "llama-cpp": { type: "string" } },
 });
-const workloads = WORKLOADS.filter(({ id }) => options.only?.split(",").includes(id) ?? true);
-if (workloads.length === 0) throw new Error(`--only takes some of ${WORKLOADS.map(({ id }) => id)}.`);
+const IDS = [...WORKLOADS.map(({ id }) => id), "tunnel"];
+const chosen = options.only?.split(",") ?? IDS;
+if (!chosen.every((id) => IDS.includes(id))) throw new Error(`--only takes some of ${IDS}.`);
+const workloads = WORKLOADS.filter(({ id }) => chosen.includes(id));
 const llama = options["llama-cpp"] ?? (debianLlamaMissing ? await defaultLlama() : debianLlama());
 const setup = { llama, dir: mkdtempSync(join(tmpdir(), "berth-bench-")) };
 process.once("exit", () => rmSync(setup.dir, { recursive: true, force: true }));
@@ -30,11 +34,6 @@ function modelsFor({ shape, count }) {
     if (!existsSync(path)) writeModel(path, shape, index + 1, { largeVocabulary: shape !== "tiny" });
     return { name, path, roomForOne: ROOM_FOR_ONE[shape] };
   });
-}
-
-function median(samples) {
-  const sorted = samples.toSorted((a, b) => a - b);
-  return (sorted[Math.floor((sorted.length - 1) / 2)] + sorted[Math.floor(sorted.length / 2)]) / 2;
 }
 
 const show = (milliseconds) => milliseconds.toFixed(milliseconds < 20 ? 1 : 0);
@@ -73,6 +72,13 @@ function row(workload, results) {
 const table = [["ms to the first token, median", ...CONTENDERS.map(({ name }) => name), "router ÷ Berth"]];
 table.push(table[0].map(() => "---"));
 for (const workload of workloads) table.push(row(workload, await measure(workload)));
+const tables = workloads.length > 0 ? [table.map((cells) => `| ${cells.join(" | ")} |`)] : [];
+if (chosen.includes("tunnel")) {
+  const hasRpc = existsSync(join(llama, "ggml-rpc-server"));
+  tables.push(
+    hasRpc ? await tunnelTable(llama, Number(options.rounds)) : ["The tunnel was not measured: this build has no RPC."],
+  );
+}
 
 const version = /version: .*/.exec(
   spawnSync(join(llama, "llama-server"), ["--version"], { encoding: "utf8" }).stderr,
@@ -80,4 +86,4 @@ const version = /version: .*/.exec(
 console.log(
   `\n${cpus().length} × ${cpus()[0].model}, ${formatBytes(totalmem())}, Node ${process.version}, llama.cpp ${version}\n`,
 );
-for (const cells of table) console.log(`| ${cells.join(" | ")} |`);
+console.log(tables.map((lines) => lines.join("\n")).join("\n\n"));

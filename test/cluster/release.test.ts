@@ -10,8 +10,9 @@ import { readHostGpus } from "../../src/agent/devices/host-gpus.ts";
 import { findCondition } from "../../src/api/conditions.ts";
 import { GPU_NODES } from "../../src/api/gpu-node.ts";
 import { REQUESTED_BY } from "../../src/api/resource.ts";
+import { MiB } from "../../src/api/units.ts";
 import { startModelHost } from "../stand-ins/model-host.ts";
-import { keepSampling, placement } from "../support/berth.ts";
+import { HELLO, keepSampling, placement } from "../support/berth.ts";
 import { writeModel } from "../support/models.ts";
 import { until } from "../support/processes.ts";
 import { defaultLlama } from "../support/programs.ts";
@@ -64,7 +65,7 @@ beforeAll(async () => {
       pools: {
         large: { ...on("first"), hostPID: true },
         // Room for one model at a time.
-        small: { ...on("second"), cpuMemory: "160Mi", hostPID: true },
+        small: { ...on("second"), cpuMemory: "190Mi", hostPID: true },
         upstream: { ...on("third"), engineImage: ENGINE_IMAGE },
       },
     },
@@ -131,11 +132,38 @@ describe("installed", () => {
     expect(hub.requests).toHaveLength(requests);
   });
 
-  test("the default image can put a model's layers on another node", async () => {
-    const [worker] = await berth.items("pods", "--selector=app=shell", `--field-selector=spec.nodeName=${second}`);
-    await berth.onNode(second, "timeout 60 ggml-rpc-server --host 0.0.0.0 >/dev/null 2>&1 &");
-    const run = `llama-completion --rpc ${worker.status.podIP}:50052 --device RPC0 -ngl 4 -m /host/test-models/plain/one.gguf -p Hi -n 4 -no-cnv -lv 4 2>&1 </dev/null`;
-    await expect.poll(() => berth.onNode(first, run)).toMatch(/RPC0.* model buffer size = +[1-9][^]*eval time/);
+  test("a model too large for any one node answers across all three, as the same split does when wired by hand", async () => {
+    const limit = (bytes) =>
+      Promise.all(
+        berth.nodes.map(async (name) => {
+          const [{ totalBytes }] = (await berth.kube.get(GPU_NODES, { name })).status.devices;
+          await berth.kube.patch(GPU_NODES, { name }, { spec: { reserve: bytes && totalBytes - bytes } });
+          const allocatable = async () =>
+            (await berth.kube.get(GPU_NODES, { name })).status.devices[0].allocatableBytes;
+          await expect.poll(allocatable).toBe(bytes ?? totalBytes);
+        }),
+      );
+    await limit(110 * MiB);
+    const [home] = (await berth.place("split", { source: "file:///models/plain/slow.gguf", contextLength: 1024 }))
+      .status.homes;
+    expect(home.shards.map(({ node }) => node).sort()).toEqual(berth.nodes);
+    const answer = await berth.ask("split", { max_tokens: 16 });
+    await berth.remove("split");
+    await limit(null);
+
+    const addresses = [];
+    for (const { node } of home.shards.slice(1)) {
+      const [worker] = await berth.items("pods", "--selector=app=shell", `--field-selector=spec.nodeName=${node}`);
+      await berth.onNode(node, "timeout 90 ggml-rpc-server --host 0.0.0.0 >/dev/null 2>&1 &");
+      addresses.push(`${worker.status.podIP}:50052`);
+    }
+    const counts = home.shards.slice(1).map(({ layers }) => layers);
+    const server = `llama-server -m /host/test-models/plain/slow.gguf -c 1024 --fit off --rpc ${addresses} -ngl ${counts[0] + counts[1]} -ts ${counts}`;
+    await berth.onNode(first, `sleep 2; timeout 90 ${server} --port 8080 >/dev/null 2>&1 &`);
+    const body = JSON.stringify({ messages: HELLO, max_tokens: 16, temperature: 0 });
+    const ask = `node -e 'fetch("http://127.0.0.1:8080/v1/chat/completions", { method: "POST", body: process.argv[1] }).then((reply) => reply.text()).then(console.log)' '${body}'`;
+    await expect.poll(async () => JSON.parse(await berth.onNode(first, ask)).choices[0].message.content).toBe(answer);
+    for (const name of ["one", "two"]) await expect.poll(() => berth.ask(name)).toBe(text[name]);
   });
 
   test("an agent outside the cluster joins with one command, and serves", async () => {

@@ -24,7 +24,7 @@ describe.skipIf(!gpu)(gpu ? `on ${gpu.name}` : "on a real card (skipped: this ma
     const { status } = await berth.place("b", { source: berth.generate("b", "small", 2, { largeVocabulary: true }) });
     // A reserve that leaves room for one of them.
     const { totalBytes } = await nvml.read(gpu.uuid);
-    const reserve = Math.round(totalBytes - usedAtRest - 1.8 * status.memory.totalBytes);
+    const reserve = Math.round(totalBytes - usedAtRest - 1.8 * status.homes[0].shards[0].bytes);
     await berth.setReserve(reserve);
   });
   afterAll(() => berth.dispose());
@@ -39,11 +39,11 @@ describe.skipIf(!gpu)(gpu ? `on ${gpu.name}` : "on a real card (skipped: this ma
 
   test("a model loads onto the card, and is charged at least what it holds", async () => {
     answers.a = await berth.ask("a");
-    const { weightsBytes, kvBytes } = (await berth.get("a")).status.memory;
+    const { weightsBytes, kvBytes, hostBytes } = (await berth.get("a")).status.memory;
     const held = (await used()) - usedAtRest;
-    expect(held).toBeGreaterThan(weightsBytes + kvBytes);
+    expect(held).toBeGreaterThan(weightsBytes + kvBytes - hostBytes);
     await expect
-      .poll(() => berth.metric("node-1", "berth_device_memory_bytes", { use: "claimed" }))
+      .poll(() => berth.metric("node-1", "berth_device_memory_bytes", { device: gpu.uuid, use: "claimed" }))
       .toBeGreaterThan(held - 64 * MiB);
   });
 

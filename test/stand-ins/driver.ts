@@ -29,6 +29,7 @@ export async function standInDriver(dir, gpus) {
     env: { NVIDIA_STAND_IN_DIR: dir, LD_LIBRARY_PATH: dir },
     hold: (holder, uuid, bytes) => set(`held/${holder}`, `${uuid} ${bytes}`),
     hideProcesses: () => set("anonymous", ""),
+    shareRam: () => set("unified", ""),
     fail: (code) => set("error", String(code)),
   };
 }

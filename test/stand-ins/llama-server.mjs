@@ -29,6 +29,14 @@ async function run() {
     process.exit(1);
   }
 
+  if (script.exhausts?.includes(gpu)) {
+    console.error(
+      "ggml_backend_cuda_buffer_type_alloc_buffer: allocating 99.00 MiB on device 0: cudaMalloc failed: out of memory",
+    );
+    console.error("llama_model_load: error loading model: unable to allocate CUDA0 buffer");
+    process.exit(1);
+  }
+
   if (script.holds) {
     const holder = script.childHolds ? spawn("sleep", ["600"], { stdio: "ignore" }) : process;
     writeFileSync(`${driverDir}/held/${script.holdsAs ?? holder.pid}`, `${gpu} ${script.holds}`);

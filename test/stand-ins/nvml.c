@@ -120,6 +120,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
   Gpu gpu;
   nvmlReturn_t result = from_handle(device, &gpu);
   if (result != NVML_SUCCESS) return result;
+  if (read_number("unified")) return NVML_ERROR_NOT_SUPPORTED;
   memory->total = gpu.total + RESERVED_BYTES;
   memory->reserved = RESERVED_BYTES;
   memory->used = holders(&gpu, NULL, NULL);

@@ -267,6 +267,10 @@ export class Berth {
       }));
   }
 
+  workers(node) {
+    return descendantsOf(this.part(node).pid).filter(({ command }) => command.includes("rpc-server "));
+  }
+
   /** The models that the node's ledger has as loaded. */
   async resident(node = "node-1") {
     const text = await (await fetch(this.part(node).metricsUrl)).text();

@@ -67,6 +67,23 @@ export async function startServer(program, args, { env, verbosity = 4 } = {}) {
   });
 }
 
+/** A home of CPU-backed nodes, wired with no help from Berth. `via` may put a relay before each worker. */
+export async function startSplit(llamaDir, path, { shards: [, ...remote] }, context, via = (worker) => worker) {
+  const workers = await Promise.all(remote.map(() => startWorker(llamaDir)));
+  const stopWorkers = () => Promise.all(workers.map((worker) => worker.stop()));
+  const counts = remote.map(({ layers }) => layers);
+  const args = [
+    ...["-m", path, "-c", String(context), "--fit", "off"],
+    ...["--rpc", (await Promise.all(workers.map(via))).map(({ address }) => address).join()],
+    ...["-ngl", String(counts.reduce((a, b) => a + b)), "-ts", counts.join()],
+  ];
+  const server = await startServer(`${llamaDir}/llama-server`, args).catch(async (error) => {
+    await stopWorkers();
+    throw error;
+  });
+  return { ...server, stop: () => server.stop().then(stopWorkers) };
+}
+
 /** A message with a PNG of one colour in it. */
 export function withImage(colour, size = 32) {
   const chunk = (type, data) => {

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { BerthError } from "../../api/errors.ts";
 import { Arbiter } from "./arbiter.ts";
 
 const POLICY = {
@@ -27,10 +28,11 @@ function simulate(capacity, models, policy = {}) {
         world.violations.push(`${device} is overdrawn`);
     }
   };
-  const createRun = ({ loadMs = 10, stopMs = 5, fails, overshoots, ...terms }, name) => {
+  const createRun = ({ loadMs = 10, stopMs = 5, fails, overshoots, gather, ...terms }, name) => {
     const run = { name, held: {}, leases: new Set() };
     run.ended = new Promise((resolve) => (run.die = resolve));
     run.prime = () => (take(run, terms.primedClaim), after(5).then(() => !overshoots));
+    run.gather = gather;
     run.load = () => {
       take(run, terms.claim);
       world.loads.push(name);
@@ -117,6 +119,19 @@ test("simultaneous requests share one load", async () => {
   const { ask, loads } = simulate({ gpu: 10 }, sized(6));
   expect(await finish(Promise.all(Array.from({ length: 10 }, () => ask(0))))).toEqual(Array(10).fill("served"));
   expect(loads).toEqual(["m0"]);
+});
+
+test("a split evicts nothing until the other nodes have agreed, and lets them go if its request does", async () => {
+  let gather = () => Promise.reject(new BerthError("node_unreachable", ""));
+  const split = { claim: { gpu: 6 }, gathers: true, gather: () => gather() };
+  const { ask, resident, runs } = simulate({ gpu: 10 }, [...sized(6), split]);
+  await finish(ask(0));
+  expect(await finish(ask(1))).toBe("node_unreachable");
+  gather = () => after(500);
+  expect(await finish(ask(1, { cancelMs: 100 }))).toBe("answer_cut");
+  expect([resident(), runs.size]).toEqual([["m0"], 1]);
+  expect(await finish(ask(1))).toBe("served");
+  expect(resident()).toEqual(["m1"]);
 });
 
 test("the victim is the one of lowest priority, and then the one used longest ago", async () => {

@@ -50,7 +50,8 @@ export class Lender {
     const share = this.find({ ...request, head });
     if (!share) {
       const failure = { reason: "model_moved", message: `It has been given no shard of that model for ${head}.` };
-      call.end({ ...NO_NEWS, failure });
+      call.write({ ...NO_NEWS, failure });
+      call.end();
       return undefined;
     }
     const lending = new Lending(this.parts, call, share, request);
