@@ -13,7 +13,7 @@ import { tunnelTable } from "./tunnel.ts";
 import { WORKLOADS } from "./workloads.ts";
 
 /** Half as much again as Berth's estimate for each shape, so that two never fit. */
-const ROOM_FOR_ONE = { tiny: "140Mi", small: "850Mi", "1b": "2900Mi" };
+const ROOM_FOR_ONE = { tiny: "180Mi", small: "850Mi", "1b": "2900Mi" };
 
 const { values: options } = parseArgs({
   options: { rounds: { type: "string", default: "3" }, only: { type: "string" }, "llama-cpp": { type: "string" } },

@@ -19,4 +19,12 @@ spec:
   priority: 10
   replicas: 2
   nodeSelector: { tier: large }
+  split: WithinNode
+  cpuOffload: Experts
+  projector: https://models.example.com/mmproj-in-house-F16.gguf
+  draft: https://models.example.com/in-house-small-Q8_0.gguf
+  adapters: [https://models.example.com/house-style-lora.gguf]
+  devices: [Vulkan0, Vulkan1]
+  tensorSplit: [3, 1]
+  mlock: true
   args: ["--temp", "0.6", "--reasoning-budget=0"]

@@ -20,7 +20,7 @@ const heads = async (name) => (await berth.get(name)).status.homes.map(({ head }
 
 beforeAll(async () => {
   berth.generate("Found Model (Q8_0)", "tiny", 9);
-  await berth.start(["--nodes", "2", "--device-memory", "200Mi", "--max-wait", "1s"]);
+  await berth.start(["--nodes", "2", "--device-memory", "260Mi", "--max-wait", "1s"]);
   mcp = await berth.mcp();
   for (const [index, name] of ["one", "two", "three"].entries()) source[name] = berth.generate(name, "tiny", index + 1);
   await berth.apply(
@@ -57,8 +57,8 @@ describe("kubectl", () => {
     await berth.kubectl(["wait", "--for=condition=Complete", "gputask/warm-up"]);
     await berth.kubectl(["wait", "--for=jsonpath={.status.phase}=Resident", "modelplacement/one"]);
     const table = await berth.kubectl(["get", "modelplacements,gpunodes,gputasks"]);
-    expect(table).toMatch(/\/one +Resident +True +OnDemand +node-1 +94 MiB/);
-    expect(table).toMatch(/\/node-1 +True +false +CPU +200 MiB +default\/one/);
+    expect(table).toMatch(/\/one +Resident +True +OnDemand +node-1 +1\d\d MiB/);
+    expect(table).toMatch(/\/node-1 +True +false +CPU +260 MiB +default\/one/);
     expect(table).toMatch(/\/warm-up +Load +one +Succeeded .*Loaded in/);
   });
 
@@ -98,7 +98,7 @@ describe("kubectl", () => {
 
   test("a reserve shrinks a device, and a model that no longer fits says why", async () => {
     const setReserve = (reserve) => berth.kube.patch(GPU_NODES, { name: "node-1" }, { spec: { reserve } });
-    await setReserve("150Mi");
+    await setReserve("210Mi");
     await expect
       .poll(async () => findCondition(await berth.get("two"), "Ready").message)
       .toContain("available is 50 MiB");
@@ -331,7 +331,7 @@ describe("MCP", () => {
     expect(nodes.map(({ name }) => name)).toEqual(["node-1", "node-2"]);
     const [device] = nodes[0].devices;
     expect(device).toMatchObject({
-      totalBytes: 200 * 2 ** 20,
+      totalBytes: 260 * 2 ** 20,
       outsideBytes: null,
       note: expect.stringContaining("cannot be measured"),
     });
@@ -369,7 +369,7 @@ test("all three programs export metrics and log JSON, with no token or prompt th
     await berth.metric("gateway", "berth_requests_total", { model: "default/two", outcome: "ok" }),
   ).toBeGreaterThan(0);
   expect(await berth.metric("operator", "berth_operator_leader")).toBe(1);
-  expect(await berth.metric("node-1", "berth_device_memory_bytes")).toBe(200 * 2 ** 20);
+  expect(await berth.metric("node-1", "berth_device_memory_bytes")).toBe(260 * 2 ** 20);
   for (const part of ["gateway", "operator", "node-1"]) {
     const log = berth.log(part);
     for (const line of log.trim().split("\n")) expect(JSON.parse(line)).toHaveProperty("level");

@@ -22,7 +22,7 @@ function loadedModels() {
 }
 
 beforeAll(async () => {
-  await berth.start(["--device-memory", "160Mi", "--max-wait", `${MAX_WAIT_MS}ms`]);
+  await berth.start(["--device-memory", "200Mi", "--max-wait", `${MAX_WAIT_MS}ms`]);
   mcp = await berth.mcp();
   for (const [index, name] of ["a", "b"].entries()) {
     await berth.place(name, { source: berth.generate(name, "tiny", index + 1) });
@@ -104,7 +104,7 @@ test("a model that is too large is refused with both figures, and evicts nothing
   const refusal = await berth.ask("huge", {}, { timeout: 1000 }).catch((error) => error);
   expect(refusal).toMatchObject({ status: 422, code: "model_does_not_fit" });
   expect(refusal.message).toMatch(
-    /needs an estimated 3\.\d+ GiB .* available is 160 MiB on node-1\/cpu.*lower contextLength/,
+    /needs an estimated 3\.\d+ GiB .* available is 200 MiB on node-1\/cpu.*lower contextLength/,
   );
   expect(await berth.resident()).toEqual(["a"]);
   expect(await berth.edit("huge", { contextLength: 512 })).toMatchObject({ status: { homes: [{ head: "node-1" }] } });

@@ -30,7 +30,7 @@ beforeAll(async () => {
     "--stall-timeout",
     "6s",
   ];
-  await berth.start(["--device-memory", "160Mi", ...STAND_IN_ENGINE, ...timers], {
+  await berth.start(["--device-memory", "200Mi", ...STAND_IN_ENGINE, ...timers], {
     LLAMA_ARG_TOOLS: "all",
     HF_TOKEN: "secret",
   });
@@ -166,9 +166,9 @@ test("a client that stops reading holds the engine back, and fills no buffer", a
 });
 
 test("an engine that exits at its start is quoted, backs off, and is tried again", async () => {
-  const broken = await placeScripted(berth, "broken", { lastWords: "cudaMalloc failed: out of memory" });
-  await expect(berth.ask("broken")).rejects.toThrow(/502 [^]*exited with code 1[^]*cudaMalloc failed/);
-  await expect(berth.stream("broken").done).rejects.toThrow(/502 [^]*cudaMalloc failed[^]*not be started again for/);
+  const broken = await placeScripted(berth, "broken", { lastWords: "missing tensor output_norm" });
+  await expect(berth.ask("broken")).rejects.toThrow(/502 [^]*exited with code 1[^]*missing tensor/);
+  await expect(berth.stream("broken").done).rejects.toThrow(/502 [^]*missing tensor[^]*not be started again for/);
   expect(broken.events("start")).toHaveLength(1);
   await expect.poll(async () => findCondition(await berth.get("broken"), "Ready").reason).toBe("EngineFailed");
 

@@ -109,7 +109,7 @@ describe("an agent", () => {
   const statusOf = (client) => callUnary(client.getStatus.bind(client), {}, 2000);
   const syncError = async (client, epoch) => {
     const call = client.sync();
-    call.write({ epoch, models: [] });
+    call.write({ epoch, models: [], shares: [], peers: [], survey: false });
     return (await once(call.resume(), "error"))[0];
   };
 

@@ -69,7 +69,9 @@ export function servingSuite(findLlama) {
 
   test("the engine is given the lean flags that its build has", async () => {
     await berth.ask("alpha");
-    expect(berth.engines()[0].command).toContain("--fit off --no-warmup --cache-ram 0 --no-webui");
+    expect(berth.engines()[0].command).toMatch(
+      /--fit off --cache-ram 0 --ctx-checkpoints \d .* --no-warmup --no-webui/,
+    );
   });
 
   test("the engine knows every flag that a placement may pass", async () => {

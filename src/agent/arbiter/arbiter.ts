@@ -289,10 +289,10 @@ export class Arbiter<R extends Run> {
 
   private recount({ run, active, waiting, terms }: Workload<Run>): void {
     for (const ticket of [...active, ...waiting.slice(0, terms.slots)]) {
-      const { recount } = ticket;
-      if (!recount || !run) continue;
+      if (!ticket.recount || !run) continue;
+      const counted = ticket.recount(run);
       ticket.recount = undefined;
-      recount(run).then(
+      counted.then(
         (tokens) => {
           ticket.tokens = Math.min(ticket.tokens, tokens);
           this.reconsider();

@@ -35,7 +35,7 @@ export interface Definition<R extends Run> {
 
 export interface Ticket<R> extends RequestView {
   /** Counts its tokens more tightly. Called once at most, and only if another request is held up. */
-  recount?(this: void, run: R): Promise<number>;
+  recount?(run: R): Promise<number>;
   admit(run: R): void;
   /** Refuses it if it is waiting, and cuts its answer if it has begun. */
   fail(error: BerthError): void;

@@ -34,7 +34,7 @@ export class LlamaWorker implements WorkerProcess {
       giveBackPort(port);
       return `Its worker ${this.stoppedMs >= MOST_STOPPED_MS ? "was frozen, and has been ended" : how}.${await output.quote()}`;
     });
-    this.listening = new Promise((resolve) => void this.knock(port, resolve));
+    this.listening = new Promise((resolve) => void this.knock(port).then((isOpen) => isOpen && resolve(port)));
   }
 
   kill(): void {
@@ -42,14 +42,15 @@ export class LlamaWorker implements WorkerProcess {
   }
 
   /** It logs nothing once it listens. It has no client yet, so a connection does no harm. */
-  private async knock(port: number, onOpen: (port: number) => void): Promise<void> {
+  private async knock(port: number): Promise<boolean> {
     for (let waitMs = 2; !this.hasEnded; waitMs = Math.min(waitMs * 2, 50)) {
       const socket = connect(port, LOOPBACK);
       const isOpen = await once(socket, "connect").then(Boolean, () => false);
       socket.destroy();
-      if (isOpen) return onOpen(port);
+      if (isOpen) return true;
       await pause(waitMs);
     }
+    return false;
   }
 
   private endIfStopped(): void {

@@ -104,7 +104,7 @@ export class Profiler {
     const peer = this.peers.find((candidate) => this.doubted.has(candidate.node) || isNew(candidate));
     if (peer) return () => this.profileLink(peer);
     const isUnknown = (device: Device): boolean =>
-      Object.values(this.speedOf(device)).every((fact) => fact === undefined);
+      !(this.keyOf(device) in profile.speeds.devices || this.deviceProblems.has(device.id));
     const device = this.isSurveying ? monitor.devices.find(isUnknown) : undefined;
     if (device) return () => this.profileDevice(device);
     const broken = this.peers.filter(({ node }) => this.linkProblems.has(node));

@@ -127,7 +127,9 @@ export class Lending {
         return lease;
       },
       // Once the worker runs, a lease only shows that the head is busy, and the head can do without.
-      (error: unknown) => (this.run ? undefined : void this.end(error)),
+      (error: unknown): undefined => {
+        if (!this.run) this.end(error);
+      },
     ));
   }
 

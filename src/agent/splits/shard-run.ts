@@ -58,6 +58,7 @@ export class ShardRun implements Run {
   }
 
   /** Without its cache, a load only takes longer. */
-  private readonly warn = (error: unknown): undefined =>
-    void this.parts.log.warn({ err: error }, "the tensor cache failed");
+  private readonly warn = (error: unknown): undefined => {
+    this.parts.log.warn({ err: error }, "the tensor cache failed");
+  };
 }
