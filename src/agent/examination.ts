@@ -1,21 +1,30 @@
+import { readdir } from "node:fs/promises";
+import { delimiter, dirname, isAbsolute } from "node:path";
 import { placementSpecSchema } from "../api/model-placement.ts";
+import { isUnderWay, type NotReady } from "../api/readiness.ts";
 import type { Examination, ExamineRequest } from "../rpc/generated/berth.ts";
 import { EXAMINE_TIMEOUT_MS } from "../rpc/sizing.ts";
-import { cgroupLimitBytes, hostMemoryBytes, lockableBytes } from "./devices/host-memory.ts";
+import { within } from "../runtime/time.ts";
+import { cgroupLimitBytes, hostMemoryBytes, lockableBytes, systemReserveBytes } from "./devices/host-memory.ts";
 import { readOnce } from "./models/bundle.ts";
 import type { Node } from "./node.ts";
-import { describeSizing } from "./report.ts";
+import { describeSizing, deviceUse } from "./report.ts";
+
+/** A driver that takes longer leaves its last reading to stand. */
+const MEASURE_TIMEOUT_MS = 3000;
 
 /** What the guard tools need of this node, and of one model on it. It loads and downloads nothing. */
 export async function examine(node: Node, { specJson, uid }: ExamineRequest): Promise<Examination> {
   const { engine, monitor, stores } = node.parts;
+  const measuring = within(monitor.measureAll(), MEASURE_TIMEOUT_MS, () => new Error()).catch(() => undefined);
   const model = node.models.get(uid);
   const spec = model?.spec ?? (specJson ? placementSpecSchema.parse(JSON.parse(specJson)) : undefined);
   const state = model?.files.state ?? (spec && (await readOnce(spec, stores, AbortSignal.timeout(EXAMINE_TIMEOUT_MS))));
+  await measuring;
   const runs = node.arbiter.list().filter(({ id, phase }) => model && id.startsWith(`${uid}/`) && phase === "resident");
   return {
     sizing: spec && state?.anatomy && describeSizing(state.anatomy, spec, model && node.correctionsOf(model)),
-    problem: state && !state.whole && !state.anatomy ? state.notReady : undefined,
+    problem: state && !state.whole && !state.anatomy ? explain(state.notReady) : undefined,
     paths: state?.whole ? state.paths : undefined,
     program: engine.program,
     workerProgram: engine.workerProgram,
@@ -26,7 +35,20 @@ export async function examine(node: Node, { specJson, uid }: ExamineRequest): Pr
       lockableBytes: lockableBytes("self"),
       cgroupLimitBytes: cgroupLimitBytes(),
       ramBytes: hostMemoryBytes(),
+      systemReserveBytes: systemReserveBytes(),
     },
     engines: await Promise.all(runs.flatMap(({ run }) => run?.process.examine() ?? [])),
+    devices: deviceUse(node),
+    libraryPath: await libraryPathOf(engine.program),
   };
+}
+
+const explain = (notReady: NotReady): NotReady =>
+  isUnderWay(notReady) ? { ...notReady, message: `Its header has not been read yet. ${notReady.message}` } : notReady;
+
+/** Upstream's images keep the libraries beside the program, where the loader does not look. */
+async function libraryPathOf(program: string): Promise<string | undefined> {
+  const neighbours = isAbsolute(program) ? await readdir(dirname(program)).catch(() => []) : [];
+  if (!neighbours.some((name) => name.startsWith("libllama.so"))) return undefined;
+  return [process.env.LD_LIBRARY_PATH, dirname(program)].filter(Boolean).join(delimiter);
 }

@@ -90,7 +90,7 @@ export function engineNames(home: Arrangement, wiring: Pick<Wiring, "nameOf">): 
 }
 
 /** The engine keeps the first layers on its CPU, and divides the rest exactly if the split's values are their counts. */
-function placementArguments(home: Arrangement, wiring: Wiring): string[] {
+export function placementArguments(home: Arrangement, wiring: Wiring): string[] {
   const workers = workerNodes(home);
   const skipped = Number(home.shards[0]?.node === home.head && home.shards[0].device === CPU);
   const [offloaded, names] = [home.shards.slice(skipped), engineNames(home, wiring).slice(skipped)];

@@ -2,11 +2,13 @@ import { buildConnector, Pool } from "undici";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import { isRestarting, type GpuNode } from "../../api/gpu-node.ts";
+import type { PlacementSpec } from "../../api/model-placement.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
 import { callUnary, dial } from "../../rpc/channel.ts";
-import { AgentClient, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
+import { AgentClient, type Examination, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
 import { agentOf, nameOf } from "../../rpc/identity.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
+import { EXAMINE_TIMEOUT_MS } from "../../rpc/sizing.ts";
 
 interface Connection {
   pool: Pool;
@@ -54,6 +56,13 @@ export class Agents {
   async files(node: string): Promise<ModelFile[]> {
     const { client } = this.connect(node);
     return (await callUnary(client.listFiles.bind(client), {}, ASK_TIMEOUT_MS)).files;
+  }
+
+  /** Without a spec or a placement's uid, it tells of the node alone. */
+  async examine(node: string, spec: PlacementSpec | undefined, uid = ""): Promise<Examination> {
+    const { client } = this.connect(node);
+    const request = { specJson: spec ? JSON.stringify(spec) : "", uid };
+    return callUnary(client.examine.bind(client), request, (spec ? EXAMINE_TIMEOUT_MS : 0) + 5 * ASK_TIMEOUT_MS);
   }
 
   /** A frozen agent keeps its connections open and its deadlines never fire, so its requests are ended from here. */

@@ -5,6 +5,7 @@ import { Rights } from "../auth/rights.ts";
 import { Agents } from "./agents.ts";
 import { ChangeService } from "./changes.ts";
 import { Directory } from "./directory.ts";
+import { GuardService } from "./guard.ts";
 import { InferenceService } from "./inference.ts";
 import { OverviewService } from "./overview.ts";
 import { TaskService } from "./tasks.ts";
@@ -16,6 +17,7 @@ export interface Services {
   overview: OverviewService;
   changes: ChangeService;
   tasks: TaskService;
+  guard: GuardService;
 }
 
 export function createServices(
@@ -34,5 +36,6 @@ export function createServices(
     overview: new OverviewService(resources, directory, rights, agents),
     changes: new ChangeService(kube, resources, directory, rights, tasks),
     tasks,
+    guard: new GuardService(resources, directory, rights, agents),
   };
 }

@@ -591,6 +591,10 @@ export interface Examination {
   /** The agent's, which its engines inherit. */
   limits: Locking | undefined;
   engines: EngineMemory[];
+  /** Measured for this call. */
+  devices: DeviceUse[];
+  /** LD_LIBRARY_PATH, for a build that keeps its libraries beside its programs. */
+  libraryPath?: string | undefined;
 }
 
 export interface Examination_SelectorsEntry {
@@ -612,6 +616,7 @@ export interface Locking {
   lockableBytes?: number | undefined;
   cgroupLimitBytes?: number | undefined;
   ramBytes: number;
+  systemReserveBytes: number;
 }
 
 /** A loaded engine of the placement. An absent figure cannot be read on this system. */
@@ -4119,6 +4124,8 @@ function createBaseExamination(): Examination {
     selectors: {},
     limits: undefined,
     engines: [],
+    devices: [],
+    libraryPath: undefined,
   };
 }
 
@@ -4150,6 +4157,12 @@ export const Examination: MessageFns<Examination> = {
     }
     for (const v of message.engines) {
       EngineMemory.encode(v!, writer.uint32(74).fork()).join();
+    }
+    for (const v of message.devices) {
+      DeviceUse.encode(v!, writer.uint32(82).fork()).join();
+    }
+    if (message.libraryPath !== undefined) {
+      writer.uint32(90).string(message.libraryPath);
     }
     return writer;
   },
@@ -4240,6 +4253,22 @@ export const Examination: MessageFns<Examination> = {
             }
 
             message.engines.push(EngineMemory.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.devices.push(DeviceUse.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 11: {
+            if (tag !== 90) {
+              break;
+            }
+
+            message.libraryPath = reader.string();
             continue;
           }
         }
@@ -4392,7 +4421,7 @@ export const Paths: MessageFns<Paths> = {
 };
 
 function createBaseLocking(): Locking {
-  return { isKnown: false, lockableBytes: undefined, cgroupLimitBytes: undefined, ramBytes: 0 };
+  return { isKnown: false, lockableBytes: undefined, cgroupLimitBytes: undefined, ramBytes: 0, systemReserveBytes: 0 };
 }
 
 export const Locking: MessageFns<Locking> = {
@@ -4408,6 +4437,9 @@ export const Locking: MessageFns<Locking> = {
     }
     if (message.ramBytes !== 0) {
       writer.uint32(32).int64(message.ramBytes);
+    }
+    if (message.systemReserveBytes !== 0) {
+      writer.uint32(40).int64(message.systemReserveBytes);
     }
     return writer;
   },
@@ -4455,6 +4487,14 @@ export const Locking: MessageFns<Locking> = {
             }
 
             message.ramBytes = longToNumber(reader.int64());
+            continue;
+          }
+          case 5: {
+            if (tag !== 40) {
+              break;
+            }
+
+            message.systemReserveBytes = longToNumber(reader.int64());
             continue;
           }
         }
