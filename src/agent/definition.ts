@@ -32,10 +32,15 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
   const key = correctionKey(stamp, settings, engine.version);
   // The agent's own sizing, and not the operator's, since a file may change while the operator is away.
   const sized = (): Home => arrange(footprintOf(anatomy, settings, corrections.get(key)), arrangement).home;
-  const claimOn = (node: string): Claim =>
+  const claimOn = (node: string, { shards } = sized()): Claim =>
     claimOf(
-      sized().shards.filter((shard) => shard.node === node),
+      shards.filter((shard) => shard.node === node),
       node === given.head ? monitor.ram.id : CPU,
+    );
+  const estimateOn = (node: string): Claim =>
+    claimOn(
+      node,
+      arrange(footprintOf(anatomy, settings, { ...corrections.get(key), excessBytes: {} }), arrangement).home,
     );
   const observed = (node: string, device: string, bytes: number): void => {
     const moreBytes = bytes - bytesOn(claimOn(node), device);
@@ -49,7 +54,16 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
   const createRun = (): EngineRun => {
     const home = sized();
     const holds = gathers
-      ? new Holds({ ...workshop, uid: desired.uid, name, home, build: engine.version, stamp, onObserved: observed })
+      ? new Holds({
+          ...workshop,
+          uid: desired.uid,
+          name,
+          home,
+          build: engine.version,
+          stamp,
+          estimateOn,
+          onObserved: observed,
+        })
       : undefined;
     return new EngineRun(
       { name: desired.name, paths, shape, settings, home, mlock: spec.mlock, args },
@@ -57,7 +71,11 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
         engine,
         monitor,
         holds,
-        charges: { claim: () => claimOn(home.head), observed: (device, bytes) => observed(home.head, device, bytes) },
+        charges: {
+          estimate: estimateOn(home.head),
+          claim: () => claimOn(home.head),
+          observed: (device, bytes) => observed(home.head, device, bytes),
+        },
         onExhausted: (shards, account) => correctAfterExhaustion({ name, key, home, holds }, shards, account, workshop),
       },
     );
@@ -93,12 +111,6 @@ async function correctAfterExhaustion(
 ): Promise<BerthError> {
   const shards = home.shards.filter((_, index) => exhausted.includes(index));
   const failure = `${name} ran out of memory on ${formatList(shards.map(spotOf))}, with ${formatBytes(sum(shards, ({ bytes }) => bytes))} set aside`;
-  if (corrections.get(key).guessedAt !== undefined)
-    return new BerthError(
-      "out_of_memory",
-      `${failure} after a correction. Lower its contextLength, or raise the GpuNode's reserve. ${account}`,
-    );
-
   await monitor.measureAll();
   const available = arbiter.available();
   const moreBytes = shards.map((shard) => {
@@ -113,6 +125,12 @@ async function correctAfterExhaustion(
   });
   if (moreBytes.every(([, bytes]) => bytes === 0))
     return new BerthError("memory_in_use", `${failure}: a program outside Berth took that memory while it loaded.`);
+  if (corrections.get(key).guessedAt !== undefined)
+    return new BerthError(
+      "out_of_memory",
+      `${failure} after a correction. Lower its contextLength, or raise the GpuNode's reserve. ${account}`,
+    );
+
   corrections.raise(key, Object.fromEntries(moreBytes), true);
   refresh();
   return new BerthError("model_moved", `${failure}. Its figure has been raised, and it is being planned again.`);

@@ -157,7 +157,8 @@ export class Node {
     this.lastDryRun = this.lastDryRun.then(async () => {
       const kvScale = await engine.kvScale(state.paths.model, shape, settings);
       if (kvScale === undefined) return;
-      corrections.update(key, { kvScale });
+      // An excess that was seen meanwhile may be this same cache. Any other will be seen again.
+      corrections.update(key, { kvScale, excessBytes: {} });
       this.refresh();
     });
   }

@@ -19,6 +19,7 @@ import type { Logger } from "../runtime/log.ts";
 const GRACE_MS = 8000;
 /** For an agent that said that it was stopping: an upgrade must start a new pod, and may first pull its image. */
 const RESTART_GRACE_MS = 60_000;
+const RETURN_MS = 4000;
 const REDIAL_MS = 250;
 const FAREWELL_MS = 2000;
 
@@ -27,6 +28,8 @@ export class AgentLink {
   state: PlanNode["link"] = "Awaited";
   /** The last report. It outlives a broken connection until the grace period ends. */
   report?: Report;
+  /** It has only just come back, so what other agents say of their links to it may be out of date. */
+  hasJustReturned = false;
   readonly peer: Identity;
   readonly endpoints: Endpoints;
   private readonly closing = new AbortController();
@@ -105,7 +108,7 @@ export class AgentLink {
     let hasReported = false;
     stream.on("data", (report: Report) => {
       if (this.stream !== stream) return;
-      clearTimeout(this.graceTimer);
+      if (!hasReported) this.noteReturn();
       hasReported = true;
       this.update(report.stopping ? "Awaited" : "Connected", report);
     });
@@ -123,8 +126,18 @@ export class AgentLink {
     if (this.desired) stream.write(this.desired.state);
   }
 
+  private noteReturn(): void {
+    clearTimeout(this.graceTimer);
+    this.hasJustReturned = true;
+    this.graceTimer = setTimeout(() => {
+      this.hasJustReturned = false;
+      this.onChange();
+    }, RETURN_MS);
+  }
+
   private startGrace(isRestarting: boolean): void {
-    this.state = "Awaited";
+    clearTimeout(this.graceTimer);
+    [this.state, this.hasJustReturned] = ["Awaited", false];
     this.graceTimer = setTimeout(() => this.update("Lost", undefined), isRestarting ? RESTART_GRACE_MS : GRACE_MS);
   }
 

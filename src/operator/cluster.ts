@@ -21,7 +21,7 @@ export interface Cluster extends Resources {
 }
 
 /** What pure code may know of a link. */
-export type LinkView = Pick<AgentLink, "state" | "report" | "modelReport">;
+export type LinkView = Pick<AgentLink, "state" | "hasJustReturned" | "report" | "modelReport">;
 
 /** Writes a status only if it differs, so that at rest nothing is written. */
 export async function updateStatus<T extends KubeObject & { status?: object }>(

@@ -4,6 +4,7 @@ import type { DeviceKind } from "../api/gpu-node.ts";
 import {
   bestPhase,
   homeKey,
+  nodesOf,
   type Home,
   type Memory,
   type Phase,
@@ -42,10 +43,11 @@ export function placementStatus(
 ): PlacementStatus | undefined {
   const { placement, homes, reports } = plan;
   const previous = placement.status;
-  const isAwaited = homes.some(({ head }) => {
-    const link = links.get(head);
-    return link?.report?.stopping || (link?.state !== "Lost" && !reports.has(head));
-  });
+  const isAwaited = homes.some(
+    (home) =>
+      nodesOf(home).some((node) => links.get(node)?.state === "Awaited") ||
+      (links.get(home.head)?.state !== "Lost" && !reports.has(home.head)),
+  );
   if (isAwaited && isDeepStrictEqual(previous?.homes, homes)) return undefined;
 
   const outcome = outcomeOf(plan, nodes);

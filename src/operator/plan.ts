@@ -74,7 +74,11 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
     .map((node) => {
       const link = links.get(node.metadata.name);
       const state = link?.state ?? (node.status?.endpoints ? "Awaited" : "Lost");
-      return toPlanNode(node, state, link?.report ?? node.status, labelsOf(node.metadata.name));
+      const hardware = link?.report ?? node.status;
+      const current = hardware?.links?.filter(
+        ({ node: peer, problem }) => !problem || !links.get(peer)?.hasJustReturned,
+      );
+      return toPlanNode(node, state, { ...hardware, links: current }, labelsOf(node.metadata.name));
     })
     .sort(orderBy(({ name }) => name));
   const decided = planHomes(

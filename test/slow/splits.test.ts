@@ -120,6 +120,7 @@ suite("a model that is too large for any one of three nodes", () => {
       acquire: true,
       loaded: false,
       busy: true,
+      estimateBytes: {},
     });
     expect(await call.toArray()).toMatchObject([
       { ticket: "", failure: { message: expect.stringContaining("no shard") } },
@@ -195,6 +196,15 @@ suite("a model that is too large for any one of three nodes", () => {
     process.kill(pid, "SIGCONT");
     await expect.poll(() => readiness("big")).toMatchObject({ status: "True" });
     expect(await berth.ask("big")).toBe(text.big);
+  });
+
+  test("loses no request, and keeps its home, while a worker's agent restarts", async () => {
+    const [before] = (await berth.get("big")).status.homes;
+    const stop = keepSampling(() => berth.ask("big"), 50);
+    await berth.restart(before.shards[1].node, "SIGTERM");
+    await berth.ask("big");
+    expect(new Set(await stop())).toEqual(new Set([text.big]));
+    expect((await berth.get("big")).status.homes).toEqual([before]);
   });
 
   test("evicts nothing while a node's build differs, and names that node", async () => {

@@ -33,6 +33,7 @@ export interface Lease<R> {
 /** A user of the node's memory that is none of its own models, and is known only while it is wanted. */
 export interface Visit<R extends Run> {
   workload: Workload<R>;
+  /** It waits for as long as the signal lets it. */
   acquire(signal: AbortSignal): Promise<Lease<R>>;
   /** Resolves once its memory is back. */
   leave(): Promise<void>;
@@ -87,7 +88,7 @@ export class Arbiter<R extends Run> {
     this.visitors.set(workload.id, workload);
     return {
       workload,
-      acquire: (signal) => this.enqueue(workload, { tokens: 0, signal }),
+      acquire: (signal) => this.enqueue(workload, { tokens: 0, signal }, MAX_TIMER_MS),
       leave: async () => {
         this.remove(workload);
         this.reconsider();
@@ -119,10 +120,14 @@ export class Arbiter<R extends Run> {
 
   /** Waits for the model's turn, loading it if need be. */
   async acquire(id: string, request: LeaseRequest<R>): Promise<Lease<R>> {
-    return this.enqueue(this.admissible(id), request);
+    return this.enqueue(this.admissible(id), request, this.policy.queueTimeoutMs);
   }
 
-  private async enqueue<V extends Run>(workload: Workload<V>, request: LeaseRequest<V>): Promise<Lease<V>> {
+  private async enqueue<V extends Run>(
+    workload: Workload<V>,
+    request: LeaseRequest<V>,
+    timeoutMs: number,
+  ): Promise<Lease<V>> {
     const { tokens, recount, signal, keepAliveMs } = request;
     signal.throwIfAborted();
     return new Promise((resolve, reject) => {
@@ -148,7 +153,7 @@ export class Arbiter<R extends Run> {
         },
       };
       const withdraw = (): void => ticket.fail(new BerthError("answer_cut", "The request was cancelled."));
-      const deadline = setTimeout(() => ticket.fail(this.queueTimeout(workload)), this.policy.queueTimeoutMs);
+      const deadline = setTimeout(() => ticket.fail(this.queueTimeout(workload)), timeoutMs);
       signal.addEventListener("abort", withdraw);
       workload.waiting.push(ticket);
       this.reconsider();

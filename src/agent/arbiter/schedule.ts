@@ -39,7 +39,7 @@ function leaves(workload: WorkloadView, snapshot: Snapshot, decision: Decision):
     if (active.length === 0) decision.steps.push({ action: "stop", id, cause: retiring });
     return active.length === 0;
   }
-  if (isGathering(workload) && !terms.pinned && !isBusy(workload)) {
+  if ((isGathering(workload) || workload.awaitsOthers) && !terms.pinned && !isBusy(workload)) {
     decision.steps.push({ action: "stop", id, cause: "swap" });
     return true;
   }

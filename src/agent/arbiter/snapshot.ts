@@ -49,6 +49,8 @@ export interface WorkloadView {
   draining: boolean;
   /** What its start is waiting for, if it has said. */
   progress?: string;
+  /** It has its room here, and its engine waits for that of later nodes. */
+  awaitsOthers: boolean;
   /** Evictions have begun on its behalf, so it is next. */
   committed: boolean;
   loadedAt: number;

@@ -17,6 +17,8 @@ export interface Run {
   load(onProgress: Progress): Promise<void>;
   /** Resolves with an account of the engine's end, whatever the cause. */
   readonly ended: Promise<string | BerthError>;
+  /** Whether its load is still waiting for other nodes. */
+  readonly awaitsOthers?: boolean;
   /** Resolves if another node wants its shards back. */
   readonly revoked?: Promise<void>;
   /** Is told of its requests after each decision. */
@@ -125,6 +127,10 @@ export class Workload<R extends Run> implements WorkloadView {
 
   get served(): boolean {
     return this.current?.served ?? false;
+  }
+
+  get awaitsOthers(): boolean {
+    return this.run?.awaitsOthers ?? false;
   }
 
   get progress(): string | undefined {

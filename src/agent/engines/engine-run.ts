@@ -44,6 +44,10 @@ export class EngineRun implements Run {
     return this.start().process;
   }
 
+  get awaitsOthers(): boolean {
+    return this.parts.holds !== undefined && !this.started;
+  }
+
   prime(): Promise<boolean> {
     return this.process.hold(engineProcessBytes(this.launch.shape));
   }

@@ -5,6 +5,8 @@ import type { Process } from "./engine.ts";
 
 /** What the ledger charges a process, which grows with what it is seen to hold. */
 export interface Charges {
+  /** Without corrections, so that one that is only inferred cannot feed on itself. */
+  estimate: Claim;
   claim(): Claim;
   /** Called with more than the claim, and never with more than the device has. */
   observed(device: string, bytes: number): void;
@@ -19,7 +21,7 @@ export class Occupancy {
     charges: Charges,
     private readonly monitor: DeviceMonitor,
   ) {
-    this.holders = Object.entries(charges.claim()).map(([id, estimateBytes]) => {
+    this.holders = Object.entries(charges.estimate).map(([id, estimateBytes]) => {
       const chargedBytes = (): number => bytesOn(charges.claim(), id);
       const observed = (heldBytes: number): void => {
         const device = monitor.measured(id);

@@ -45,7 +45,7 @@ export async function measureDevice(device: Device, parts: ProbeParts): Promise<
         home,
         args: [],
       };
-      const charges = { claim: () => claim, observed: () => undefined };
+      const charges = { estimate: claim, claim: () => claim, observed: () => undefined };
       const rank = { pinned: false, priority: -Infinity, idleTimeoutMs: Infinity, slots: 1, contextTokens: Infinity };
       const terms = { name: NAME, claim, devices: [device.id], ...rank };
       const createRun = (): EngineRun => new EngineRun(launch, { ...parts, charges });

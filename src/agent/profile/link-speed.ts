@@ -1,9 +1,11 @@
 import type { Socket } from "node:net";
+import { promisify } from "node:util";
 import { MiB } from "../../api/units.ts";
-import type { Peer } from "../../rpc/generated/berth.ts";
+import { dial } from "../../rpc/channel.ts";
+import { AgentClient, type Peer } from "../../rpc/generated/berth.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
 import { within } from "../../runtime/time.ts";
-import { ECHO_PATH, openTunnel } from "../splits/tunnel.ts";
+import { CONNECT_TIMEOUT_MS, ECHO_PATH, identityOfPeer, openTunnel } from "../splits/tunnel.ts";
 
 export interface LinkSpeed {
   latencyMicroseconds: number;
@@ -16,9 +18,18 @@ const TIMEOUT_MS = 20_000;
 
 /** Measured through the tunnel, since that is what a split's traffic takes. */
 export async function measureLink(peer: Peer, keyring: Keyring): Promise<LinkSpeed> {
+  await checkControlPort(peer, keyring);
   const socket = await openTunnel(peer, keyring, ECHO_PATH);
   const late = (): Error => new Error("it is too slow to be measured");
   return within(timeEchoes(socket), TIMEOUT_MS, late).finally(() => socket.destroy());
+}
+
+/** Holds take that port, and a firewall may treat the two differently. */
+async function checkControlPort(peer: Peer, keyring: Keyring): Promise<void> {
+  const client = dial(AgentClient, peer.control, identityOfPeer(peer), keyring);
+  await promisify(client.waitForReady.bind(client))(Date.now() + CONNECT_TIMEOUT_MS)
+    .catch(() => Promise.reject(new Error(`no answer from ${peer.control}`)))
+    .finally(() => client.close());
 }
 
 async function timeEchoes(socket: Socket): Promise<LinkSpeed> {

@@ -3,6 +3,7 @@ import { homeKey, type Home } from "../../api/model-placement.ts";
 import { formatBytes, sum } from "../../api/units.ts";
 import { workerNodes } from "../../llama/arguments.ts";
 import { layerRanges } from "../../planner/charges.ts";
+import type { Claim } from "../../planner/claims.ts";
 import type { HoldRequest, Peer } from "../../rpc/generated/berth.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
 import { deferred } from "../../runtime/time.ts";
@@ -17,6 +18,7 @@ export interface Split {
   /** Identifies the files' content. */
   stamp: string;
   keyring: Keyring;
+  estimateOn(node: string): Claim;
   peerOf(node: string): Peer | undefined;
   onObserved(node: string, device: string, bytes: number): void;
   onUnreachable(node: string): void;
@@ -57,7 +59,7 @@ export class Holds {
     return this.holds.get(node)?.entrance.address;
   }
 
-  /** What was free for a shard when its worker started. Undefined on a quota. */
+  /** What was last free for a shard. Undefined on a quota. */
   roomOn(node: string, device: string): number | undefined {
     return this.holds.get(node)?.update?.roomBytes[device];
   }
@@ -96,7 +98,7 @@ export class Holds {
       peer,
       split.keyring,
       label,
-      { ...request, acquire: false, loaded: false, busy: true },
+      { ...request, estimateBytes: split.estimateOn(node), acquire: false, loaded: false, busy: true },
       {
         onUpdate: ({ progress, revoked, observedBytes }) => {
           if (this.awaited?.hold === hold && progress) this.awaited.onProgress(`${label} is waiting. ${progress}`);

@@ -3,12 +3,12 @@ import type { ServerDuplexStream } from "@grpc/grpc-js";
 import { BerthError, toBerthError } from "../../api/errors.ts";
 import { sum } from "../../api/units.ts";
 import { claimOf } from "../../planner/charges.ts";
-import { bytesOn, type Claim } from "../../planner/claims.ts";
+import { bytesOn, plus, type Claim } from "../../planner/claims.ts";
 import type { HoldRequest, HoldUpdate, Share } from "../../rpc/generated/berth.ts";
-import { deferred, pause } from "../../runtime/time.ts";
+import { Changes, deferred, pause } from "../../runtime/time.ts";
 import type { Arbiter, Lease, Visit } from "../arbiter/arbiter.ts";
 import type { Policy } from "../arbiter/snapshot.ts";
-import type { Definition, Run } from "../arbiter/workload.ts";
+import type { Definition, Progress, Run } from "../arbiter/workload.ts";
 import { ShardRun, type ShardParts } from "./shard-run.ts";
 import type { TensorCache } from "./tensor-cache.ts";
 
@@ -31,21 +31,25 @@ export const NO_NEWS: HoldUpdate = {
 
 const PROGRESS_MS = 500;
 
+const ignore = (): undefined => undefined;
+
 /**
  * A worker's side of one hold. The shards queue and are evicted like a model of the node's own, which is busy whenever
  * the head says that it is.
  */
 export class Lending {
   readonly ticket = randomUUID();
+  /** The worker's, once it listens. */
+  port?: number;
   /** Not the ticket, which must stay out of logs. */
   private readonly id = randomUUID();
   private readonly over = new AbortController();
   private readonly released = deferred();
   private update = NO_NEWS;
   private visit?: Visit<ShardRun>;
-  private lease?: Promise<Lease<ShardRun> | undefined>;
-  private run?: ShardRun;
-  private isSettled = false;
+  private lease?: Promise<Lease<ShardRun>>;
+  private readonly requests = new Changes();
+  private hasLoaded = false;
 
   constructor(
     private readonly parts: LendingParts,
@@ -53,10 +57,6 @@ export class Lending {
     public share: Share,
     private request: HoldRequest,
   ) {}
-
-  get port(): number | undefined {
-    return this.run?.port;
-  }
 
   /** Tells the head whether the shards would fit. Nothing is evicted yet. */
   async confirm(): Promise<void> {
@@ -76,19 +76,18 @@ export class Lending {
     this.tell({});
   }
 
-  receive(request: HoldRequest): void {
-    const { acquire, loaded, busy } = request;
+  receive({ acquire, loaded, busy }: HoldRequest): void {
     this.request = { ...this.request, acquire, loaded, busy };
     if (acquire && !this.visit && !this.over.signal.aborted) this.acquire().catch((error: unknown) => this.end(error));
-    if (loaded && !this.isSettled) void this.run?.settle();
-    this.isSettled ||= loaded;
-    if (this.run) this.followHead();
+    this.requests.notify();
+    if (this.hasLoaded) this.followHead();
   }
 
-  /** The operator has changed the share, or taken it away. */
+  /** The operator has changed the share, or taken it away. The head's answers may then finish, as for any edit. */
   reassign(share: Share | undefined): void {
-    if (!share) return void this.revoke();
-    this.share = share;
+    if (share) this.share = share;
+    else if (this.visit) void this.visit.leave();
+    else this.end(new BerthError("model_moved", "It has been given other shards."));
     this.redefine();
   }
 
@@ -105,51 +104,57 @@ export class Lending {
   }
 
   private async acquire(): Promise<void> {
-    const { arbiter, monitor } = this.parts;
+    const { arbiter } = this.parts;
     const visit = (this.visit = arbiter.visit(this.define()));
-    const ticker = setInterval(() => this.tell({ progress: arbiter.whyWaiting(this.id) ?? "" }), PROGRESS_MS);
-    const lease = await this.takeLease(visit).finally(() => clearInterval(ticker));
-    if (!lease) return;
-    this.run = lease.run;
-    void lease.run.ended.then((account) => this.end(account));
-    const [available, claim] = [arbiter.available(), this.claim()];
-    const measured = this.share.devices.filter((device) => monitor.measured(device));
-    const roomBytes = Object.fromEntries(
-      measured.map((id) => [id, Math.floor(bytesOn(available, id) + bytesOn(claim, id))]),
-    );
-    this.tell({ progress: "", ticket: this.ticket, roomBytes });
+    const tellProgress = (): void => this.tell({ progress: arbiter.whyWaiting(this.id) ?? "", roomBytes: this.room() });
+    const ticker = setInterval(tellProgress, PROGRESS_MS);
+    const { run } = await this.takeLease(visit).finally(() => clearInterval(ticker));
+    this.hasLoaded = true;
+    void run.ended.then((account) => this.end(account));
+    this.followHead();
   }
 
-  private takeLease(visit: Visit<ShardRun>): Promise<Lease<ShardRun> | undefined> {
-    return (this.lease = visit.acquire(this.over.signal).then(
-      (lease) => {
-        lease.cut.addEventListener("abort", () => this.end(lease.cut.reason));
-        return lease;
-      },
-      // Once the worker runs, a lease only shows that the head is busy, and the head can do without.
-      (error: unknown): undefined => {
-        if (!this.run) this.end(error);
-      },
-    ));
+  /** The head has a deadline for its load, so this side keeps renewing its own. */
+  private async serve(port: number, onProgress: Progress): Promise<void> {
+    this.port = port;
+    this.tell({ progress: "", ticket: this.ticket, roomBytes: this.room() });
+    while (!(await this.requests.until(() => this.request.loaded, PROGRESS_MS, this.over.signal))) {
+      this.over.signal.throwIfAborted();
+      onProgress("It is being sent its weights.");
+    }
+  }
+
+  /** What is free for the shards, on the devices that can tell. */
+  private room(): Claim {
+    const { arbiter, monitor } = this.parts;
+    const room = plus(arbiter.available(), [this.visit?.workload.held ?? {}]);
+    const measured = this.share.devices.filter((device) => monitor.measured(device));
+    return Object.fromEntries(measured.map((id) => [id, Math.floor(bytesOn(room, id))]));
+  }
+
+  private async takeLease(visit: Visit<ShardRun>): Promise<Lease<ShardRun>> {
+    const lease = await (this.lease = visit.acquire(this.over.signal));
+    lease.cut.addEventListener("abort", () => this.end(lease.cut.reason));
+    return lease;
   }
 
   private dropLease(): void {
-    void this.lease?.then((lease) => lease?.release());
+    this.lease?.then((lease) => lease.release(), ignore);
     this.lease = undefined;
   }
 
-  /** Until the head has loaded, it is busy whatever it says. */
+  /** Once loaded, a lease only shows that the head is busy, so one that is refused is no loss. */
   private followHead(): void {
-    if (this.request.loaded && !this.request.busy) this.dropLease();
-    else if (!this.lease && this.visit && !this.update.revoked && !this.over.signal.aborted)
-      void this.takeLease(this.visit);
+    if (!this.request.busy) this.dropLease();
+    else if (!this.lease && this.visit && !this.visit.workload.removed && !this.update.revoked)
+      this.takeLease(this.visit).catch(ignore);
   }
 
   private async revoke(): Promise<void> {
     if (!this.update.revoked) {
       this.tell({ revoked: true });
       // A lease that is still queued would load the shards again for nobody.
-      if (this.run) this.visit?.workload.refuse(new BerthError("model_moved", "The shards are wanted back."));
+      if (this.hasLoaded) this.visit?.workload.refuse(new BerthError("model_moved", "The shards are wanted back."));
     }
     await Promise.race([this.released.promise, pause(this.parts.policy.drainTimeoutMs, this.over.signal)]);
   }
@@ -168,7 +173,7 @@ export class Lending {
   private define(): Definition<ShardRun> {
     const { engine, monitor, log, tensorCache } = this.parts;
     const { uid, name, devices, pinned, priority } = this.share;
-    const { cacheKey, shards } = this.request;
+    const { cacheKey, shards, estimateBytes } = this.request;
     const observed = (device: string, bytes: number): void => {
       this.tell({ observedBytes: { ...this.update.observedBytes, [device]: bytes } });
       this.redefine();
@@ -192,13 +197,14 @@ export class Lending {
           monitor,
           log,
           devices,
-          charges: { claim: () => this.claim(), observed },
+          charges: { estimate: estimateBytes, claim: () => this.claim(), observed },
           // By model, since the cache's hash is weak enough for one model to be made to collide with another.
           openCache: () =>
             tensorCache.open(
               `${uid} ${cacheKey}`,
               sum(shards, ({ bytes }) => bytes),
             ),
+          serve: (port, onProgress) => this.serve(port, onProgress),
           revoke: () => this.revoke(),
         }),
     };

@@ -1,6 +1,6 @@
 import type { Logger } from "../../runtime/log.ts";
 import { deferred } from "../../runtime/time.ts";
-import type { Run } from "../arbiter/workload.ts";
+import type { Progress, Run } from "../arbiter/workload.ts";
 import type { DeviceMonitor } from "../devices/monitor.ts";
 import type { Engine } from "../engines/engine.ts";
 import { Occupancy, type Charges } from "../engines/occupancy.ts";
@@ -13,6 +13,8 @@ export interface ShardParts {
   devices: readonly string[];
   charges: Charges;
   openCache(): Promise<CacheUse | undefined>;
+  /** Offers the worker to the head. Resolves once its engine has loaded, and fails if it goes first. */
+  serve(port: number, onProgress: Progress): Promise<void>;
   /** Asks the head to let go. Resolves once it has, or has had its time. */
   revoke(): Promise<void>;
 }
@@ -21,20 +23,16 @@ export interface ShardParts {
 export class ShardRun implements Run {
   private readonly end = deferred<string>();
   readonly ended = this.end.promise;
-  port?: number;
   private starting?: Promise<{ listening: Promise<number>; occupancy: Occupancy; cache?: CacheUse }>;
 
   constructor(private readonly parts: ShardParts) {}
 
-  async load(): Promise<void> {
-    this.port = await (await (this.starting = this.start())).listening;
-  }
-
-  /** The head's engine has loaded, so the worker holds all that it was sent. */
-  async settle(): Promise<void> {
-    const started = await this.starting;
-    started?.occupancy.settle();
-    await started?.cache?.seal().catch(this.warn);
+  /** It counts as loading until the head's engine has loaded, so that it is not evicted before it has had a turn. */
+  async load(onProgress: Progress): Promise<void> {
+    const { listening, occupancy, cache } = await (this.starting = this.start());
+    await this.parts.serve(await listening, onProgress);
+    occupancy.settle();
+    void cache?.seal().catch(this.warn);
   }
 
   note({ isDraining }: { isDraining: boolean }): void {

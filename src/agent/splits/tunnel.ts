@@ -15,10 +15,13 @@ import { within } from "../../runtime/time.ts";
 export const ECHO_PATH = "/echo";
 
 const HEADERS = { connection: "upgrade", upgrade: "berth-tunnel" };
-const CONNECT_TIMEOUT_MS = 5000;
+export const CONNECT_TIMEOUT_MS = 5000;
 const ECHO_IDLE_MS = 10_000;
 
 export const identityOfPeer = ({ node, membership }: Peer): Identity => ({ role: "agent", node, membership });
+
+/** A split may be idle for hours, and a firewall forgets a connection that is silent. */
+const tune = (socket: Socket): Socket => socket.setNoDelay().setKeepAlive(true, 10_000);
 
 /** When either ends, so does the other. */
 function splice(one: Socket, other: Socket): void {
@@ -33,7 +36,7 @@ export async function openTunnel(peer: Peer, keyring: Keyring, path: string): Pr
   try {
     const late = (): Error => new Error(`no answer from ${peer.inference}`);
     const [, socket] = (await within(once(outgoing, "upgrade"), CONNECT_TIMEOUT_MS, late)) as [unknown, Socket];
-    return socket.setNoDelay();
+    return tune(socket);
   } catch (error) {
     outgoing.on("error", () => undefined).destroy();
     throw error;
@@ -49,9 +52,7 @@ export function acceptTunnel(
   const port = portFor(url.slice(1));
   socket.on("error", () => undefined);
   if (port === undefined && url !== ECHO_PATH) return void socket.destroy();
-  socket
-    .setNoDelay()
-    .write(`HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${HEADERS.upgrade}\r\n\r\n`);
+  tune(socket).write(`HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${HEADERS.upgrade}\r\n\r\n`);
   if (port !== undefined) return splice(socket, connect({ port, host: LOOPBACK, noDelay: true }));
   socket.setTimeout(ECHO_IDLE_MS, () => socket.destroy()).pipe(socket);
 }

@@ -5,6 +5,7 @@ import {
   homeKey,
   homesOf,
   MODEL_PLACEMENTS,
+  nodesOf,
   type Home,
   type ModelKind,
   type ModelPlacement,
@@ -58,6 +59,8 @@ const ROUTE_OF: Record<ModelKind, string> = {
   Embedding: "an embedding model. Use /v1/embeddings",
   Rerank: "a reranking model. Use /v1/rerank",
 };
+
+const restartOf = (node: string): BerthError => new BerthError("node_stopping", `The agent of ${node} is restarting.`);
 
 /** Sends each request from the watch cache straight to an agent. */
 export class InferenceService {
@@ -141,8 +144,7 @@ export class InferenceService {
     const done = this.countInFlight(`${keyOf(metadata)} ${homeKey(home)}`);
     const response = await pool.request({ method: "POST", path, headers, body, signal }).catch((error: unknown) => {
       done();
-      if (this.agents.isRestarting(home.head))
-        throw new BerthError("node_stopping", `The agent of ${home.head} is restarting.`);
+      if (this.agents.isRestarting(home.head)) throw restartOf(home.head);
       throw new BerthError("node_unreachable", `The agent of ${home.head} does not answer (${messageOf(error)}).`);
     });
     // A failure is also thrown to whoever reads the body.
@@ -156,7 +158,10 @@ export class InferenceService {
       };
     }
     await response.body.dump();
-    throw decodeError(String(refusal));
+    const error = decodeError(String(refusal));
+    const restarting =
+      error.code === "node_unreachable" && nodesOf(home).find((node) => this.agents.isRestarting(node));
+    throw restarting ? restartOf(restarting) : error;
   }
 
   private countInFlight(home: string): () => void {

@@ -96,6 +96,13 @@ export interface HoldRequest {
   loaded: boolean;
   /** Whether the model has requests, or is about to. */
   busy: boolean;
+  /** By device, without corrections. */
+  estimateBytes: { [key: string]: number };
+}
+
+export interface HoldRequest_EstimateBytesEntry {
+  key: string;
+  value: number;
 }
 
 export interface HoldUpdate {
@@ -108,7 +115,7 @@ export interface HoldUpdate {
   failure:
     | Problem
     | undefined;
-  /** By device: the most that the worker was seen to hold, and what was free for it when it started. */
+  /** By device: the most that the worker was seen to hold, and what was last free for it while it loaded. */
   observedBytes: { [key: string]: number };
   roomBytes: { [key: string]: number };
 }
@@ -1173,7 +1180,17 @@ export const Peer: MessageFns<Peer> = {
 };
 
 function createBaseHoldRequest(): HoldRequest {
-  return { uid: "", home: "", shards: [], build: "", cacheKey: "", acquire: false, loaded: false, busy: false };
+  return {
+    uid: "",
+    home: "",
+    shards: [],
+    build: "",
+    cacheKey: "",
+    acquire: false,
+    loaded: false,
+    busy: false,
+    estimateBytes: {},
+  };
 }
 
 export const HoldRequest: MessageFns<HoldRequest> = {
@@ -1202,6 +1219,9 @@ export const HoldRequest: MessageFns<HoldRequest> = {
     if (message.busy !== false) {
       writer.uint32(64).bool(message.busy);
     }
+    globalThis.Object.entries(message.estimateBytes).forEach(([key, value]: [string, number]) => {
+      HoldRequest_EstimateBytesEntry.encode({ key: key as any, value }, writer.uint32(74).fork()).join();
+    });
     return writer;
   },
 
@@ -1280,6 +1300,74 @@ export const HoldRequest: MessageFns<HoldRequest> = {
             }
 
             message.busy = reader.bool();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            const entry9 = HoldRequest_EstimateBytesEntry.decode(reader, reader.uint32());
+            if (entry9.value !== undefined) {
+              message.estimateBytes[entry9.key] = entry9.value;
+            }
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseHoldRequest_EstimateBytesEntry(): HoldRequest_EstimateBytesEntry {
+  return { key: "", value: 0 };
+}
+
+export const HoldRequest_EstimateBytesEntry: MessageFns<HoldRequest_EstimateBytesEntry> = {
+  encode(message: HoldRequest_EstimateBytesEntry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.key !== "") {
+      writer.uint32(10).string(message.key);
+    }
+    if (message.value !== 0) {
+      writer.uint32(16).int64(message.value);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): HoldRequest_EstimateBytesEntry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseHoldRequest_EstimateBytesEntry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.key = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.value = longToNumber(reader.int64());
             continue;
           }
         }
