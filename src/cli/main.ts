@@ -4,6 +4,7 @@ import manifest from "../../package.json" with { type: "json" };
 import { messageOf } from "../api/errors.ts";
 import { inviteCommand, keysCommand } from "./admin-commands.ts";
 import { agentCommand } from "./agent-command.ts";
+import { planCommand } from "./plan-command.ts";
 import { gatewayCommand, guardianCommand, operatorCommand } from "./programs.ts";
 import { upCommand } from "./up/command.ts";
 
@@ -11,6 +12,7 @@ const berth = new Command("berth")
   .description("Serve many more models than fit on your GPUs.")
   .version(manifest.version)
   .addCommand(upCommand())
+  .addCommand(planCommand())
   .addCommand(keysCommand())
   .addCommand(inviteCommand())
   .addCommand(operatorCommand())

@@ -1,25 +1,27 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { cpu, gpu, node, specOf } from "../../test/support/fleets.ts";
 import { GiB } from "../api/units.ts";
 import { planHomes } from "./homes.ts";
 
-const node = (name, sizes, more = {}) => ({
-  name,
-  labels: {},
-  cordoned: false,
-  link: "Connected",
-  devices: sizes.map((size, index) => ({ id: `gpu${index}`, kind: "Gpu", allocatableBytes: size * GiB })),
-  ...more,
-});
-
+/** A model that takes just its weights, and cannot be split. */
 function model(key, size, spec = {}, { on = ["a"], homes = [] } = {}) {
-  const memory = { weightsBytes: size * GiB, kvBytes: 0, computeBytes: 0, totalBytes: size * GiB };
-  const finding = { sizing: { layers: 33, memory: { Cpu: memory, Gpu: memory } }, hasFiles: false };
+  const footprint = {
+    units: [{ weightsBytes: size * GiB, expertBytes: 0, idleBytes: 0, kvBytes: 0 }],
+    ...{ inputBytes: 0, tiedBytes: 0, engineBytes: 0, stagingBytes: 0, streamingBytes: 0 },
+    ...{ workerBytes: 0, lastWorkerBytes: 0, activationBytes: 0, logitRowBytes: 0 },
+    computeBytes: { Cpu: 0, Gpu: 0 },
+    logitsBytes: { Cpu: 0, Gpu: 0 },
+    extras: [],
+    excessBytes: {},
+    isCertain: true,
+  };
+  const finding = { sizing: { context: 256, footprint, resize: () => footprint }, hasFiles: false };
   return {
     key,
     seniority: key,
-    spec: { source: "hf://o/r", residency: "OnDemand", priority: 0, replicas: 1, ...spec },
-    homes: homes.map((head) => ({ head, shards: [{ node: head, device: "gpu0", layers: 33, bytes: size * GiB }] })),
+    spec: specOf(spec),
+    homes: homes.map((head) => ({ head, shards: [{ node: head, device: "gpu0", layers: 1, bytes: size * GiB }] })),
     findings: new Map(on.map((name) => [name, finding])),
   };
 }
@@ -55,8 +57,7 @@ test("a pinned model avoids the device that another model depends on", () => {
 });
 
 test("a GPU is preferred to an emptier CPU", () => {
-  const cpu = node("a", [], { devices: [{ id: "cpu", kind: "Cpu", allocatableBytes: 100 * GiB }] });
-  expect(where([cpu, node("b", [8])], [model("m", 7)])).toEqual({ m: "b/gpu0" });
+  expect(where([node("a", [cpu(100)]), node("b", [8])], [model("m", 7)])).toEqual({ m: "b/gpu0" });
 });
 
 test("a local file is placed only where it is, once every node has looked", () => {
@@ -146,9 +147,7 @@ test("a download ends up on the only node that can reach its source, and stays t
 });
 
 test("a device that cannot be read gets no new home", () => {
-  const broken = node("a", [], {
-    devices: [{ id: "gpu0", kind: "Gpu", allocatableBytes: 80 * GiB, problem: "It is lost." }],
-  });
+  const broken = node("a", [gpu(0, 80, { problem: "It is lost." })]);
   expect(where([broken, node("b", [8])], [model("m", 4)])).toEqual({ m: "b/gpu0" });
   expect(planHomes([broken], [model("m", 4)]).get("m").shortfall.reason).toBe("DeviceFailed");
 });

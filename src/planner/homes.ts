@@ -3,7 +3,7 @@ import { needsLocalFiles, nodesOf, type Home, type PlacementSpec } from "../api/
 import { chooseHome, type Quest } from "./choice.ts";
 import { accepts, type ModelPlan, type PlanModel, type PlanNode, type Survey } from "./fleet.ts";
 import type { PlanSizing } from "./footprint.ts";
-import { isStranded, renew } from "./keeping.ts";
+import { isStranded, renew, reunite } from "./keeping.ts";
 import { explainShortfall } from "./shortfall.ts";
 import { Tally } from "./tally.ts";
 
@@ -11,7 +11,8 @@ import { Tally } from "./tally.ts";
  * Gives each model its homes. On-demand models may oversubscribe a device, but each must fit beside the pinned ones.
  * A home that still works is never moved, unless it is a split that is no longer needed.
  */
-export function planHomes(nodes: readonly PlanNode[], models: readonly PlanModel[]): Map<string, ModelPlan> {
+export function planHomes(fleet: readonly PlanNode[], models: readonly PlanModel[]): Map<string, ModelPlan> {
+  const nodes = fleet.toSorted(orderBy(({ name }) => name));
   const tally = new Tally(nodes);
   const plans = new Map<string, ModelPlan>();
   const ordered = models.toSorted(
@@ -26,8 +27,10 @@ export function planHomes(nodes: readonly PlanNode[], models: readonly PlanModel
   for (const { key, homes } of withResidency("Suspended")) plans.set(key, { homes, inspectors: [], surveys: [] });
   for (const { homes } of withResidency("OnDemand")) for (const home of homes) tally.expectOnDemand(home);
   for (const group of [withResidency("Pinned"), withResidency("OnDemand")]) {
-    const kept = group.map((model) => ({ model, homes: keepHomes(model, tally) }));
-    for (const { model, homes } of kept) plans.set(model.key, addHomes(model, homes, nodes, tally));
+    // Only once all are kept is it known whether a split is still needed.
+    const kept = group.map((model) => ({ model, quest: keepHomes(model, tally) }));
+    const settled = kept.map(({ model, quest }) => ({ model, homes: reuniteHomes(quest) }));
+    for (const { model, homes } of settled) plans.set(model.key, addHomes(model, homes, nodes, tally));
   }
   return plans;
 }
@@ -40,7 +43,7 @@ function questOf({ spec, findings }: PlanModel, nodes: readonly PlanNode[], take
     return finding && "sizing" in finding ? finding : undefined;
   };
   // A local file may differ from node to node. A download is the same everywhere.
-  const common = needsLocalFiles(spec) ? undefined : [...findings.keys()].map(found).find(Boolean);
+  const common = needsLocalFiles(spec) ? undefined : [...findings.keys()].sort().map(found).find(Boolean);
   return {
     spec,
     nodes,
@@ -51,7 +54,8 @@ function questOf({ spec, findings }: PlanModel, nodes: readonly PlanNode[], take
   };
 }
 
-function keepHomes(model: PlanModel, tally: Tally): Home[] {
+/** Its quest among the nodes that have sized it, with the homes that it keeps as those taken. */
+function keepHomes(model: PlanModel, tally: Tally): Quest {
   const { spec, findings } = model;
   const kept: Home[] = [];
   const informed = [...findings.keys()].flatMap((name) => tally.node(name) ?? []);
@@ -59,12 +63,19 @@ function keepHomes(model: PlanModel, tally: Tally): Home[] {
   const quest = questOf(model, open, kept, tally);
   for (const current of model.homes) {
     if (kept.length === spec.replicas || hasFailedOn(model, current.head)) continue;
-    const home = renew(current, spec, { ...quest, taken: model.homes.filter((other) => other !== current) });
+    const home = renew(current, spec, quest);
     if (!home) continue;
     tally.add(home, spec.residency === "Pinned", quest.hasFilesOn(home.head));
     kept.push(home);
   }
-  return kept;
+  return quest;
+}
+
+function reuniteHomes(quest: Quest): Home[] {
+  const homes = [...quest.taken];
+  for (const [index, home] of homes.entries())
+    homes[index] = reunite(home, { ...quest, taken: homes.toSpliced(index, 1) });
+  return homes;
 }
 
 function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], tally: Tally): ModelPlan {
@@ -72,7 +83,7 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
   // Nodes that failed stay asked until the chosen ones have answered, or they would be forgotten and chosen again.
   const complete = (homes: Home[]): ModelPlan => {
     const isConfirmed = homes.every(({ head }) => findings.has(head));
-    const failed = isConfirmed ? [] : [...findings.keys()].filter((node) => hasFailedOn(model, node));
+    const failed = isConfirmed ? [] : [...findings.keys()].filter((node) => hasFailedOn(model, node)).sort();
     return { homes, inspectors: failed, surveys: [] };
   };
   if (kept.length === spec.replicas) return complete(kept);

@@ -22,7 +22,7 @@ export const isStranded = (home: Home, tally: Tally): boolean =>
 
 /** The home with today's figures, or undefined if it should be given up. */
 export function renew(current: Home, spec: PlacementSpec, quest: Quest): Home | undefined {
-  const { tally, sizingOn, hasFilesOn } = quest;
+  const { tally, sizingOn } = quest;
   const nodes = nodesOf(current).flatMap((name) => tally.node(name) ?? []);
   if (!tally.knows(current) || !nodes.every((node) => accepts(node, spec)) || isStranded(current, tally))
     return undefined;
@@ -36,11 +36,18 @@ export function renew(current: Home, spec: PlacementSpec, quest: Quest): Home | 
   const { home } = arrange(footprint, arrangement);
   const hasRoom = spec.residency === "Pinned" ? tally.hasRoom(home) : tally.hasRoomForNow(home);
   const head = tally.node(home.head);
-  if (!hasRoom || (spec.mlock && head && !canLock(footprint, home, head))) return undefined;
+  return hasRoom && (!spec.mlock || !head || canLock(footprint, home, head)) ? home : undefined;
+}
 
-  const isDivided = (home.shards.length > 1 || home.cpuExperts !== undefined) && !hasOverrides(spec);
-  const ready = isDivided ? quest.nodes.filter(({ name }) => hasFilesOn(name)) : [];
-  return ready.length > 0 && chooseDevice({ ...quest, nodes: ready }) ? undefined : home;
+/** One device for a home that is divided, if one that has the files now holds it all. The tally follows the move. */
+export function reunite(home: Home, quest: Quest): Home {
+  const { spec, tally, nodes, hasFilesOn } = quest;
+  if ((home.shards.length === 1 && home.cpuExperts === undefined) || hasOverrides(spec)) return home;
+  const isPinned = spec.residency === "Pinned";
+  tally.remove(home, isPinned, hasFilesOn(home.head));
+  const next = chooseDevice({ ...quest, nodes: nodes.filter(({ name }) => hasFilesOn(name)) })?.home ?? home;
+  tally.add(next, isPinned, hasFilesOn(next.head));
+  return next;
 }
 
 function honours(home: Home, { split, cpuOffload, devices, tensorSplit }: PlacementSpec): boolean {

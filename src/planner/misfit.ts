@@ -1,14 +1,15 @@
-import { firstTrue, groupBy, orderBy } from "../api/collections.ts";
+import { groupBy } from "../api/collections.ts";
 import { CPU } from "../api/gpu-node.ts";
-import { spotOf, type Memory } from "../api/model-placement.ts";
-import { formatBytes, formatList, MiB, sum } from "../api/units.ts";
+import { MAX_SHARDS, spotOf, type Memory } from "../api/model-placement.ts";
+import { formatBytes, formatList, sum } from "../api/units.ts";
 import { arrange, wholeOn } from "./charges.ts";
-import { canLock, chooseHome, type Quest } from "./choice.ts";
+import { canLock, type Quest } from "./choice.ts";
+import { findFixes, type Spot } from "./fixes.ts";
 import { whyNotWorker, type PlanDevice, type PlanNode } from "./fleet.ts";
 import { totalOf, type PlanSizing } from "./footprint.ts";
-import { toSites } from "./sites.ts";
+import { freeDevices, toSites } from "./sites.ts";
 import { countsFor, hasOverrides, namedOrders } from "./solver/overrides.ts";
-import { Tally, unpinnedBytes } from "./tally.ts";
+import { unpinnedBytes } from "./tally.ts";
 
 /** Why a model has no home, with the smallest changes that were each found to give it one. */
 export interface Misfit {
@@ -21,44 +22,46 @@ export interface Misfit {
   message: string;
 }
 
-interface Spot {
+/** What a node's devices have for the model, the largest first. */
+interface Offer {
   node: PlanNode;
-  device: PlanDevice;
-  sizing: PlanSizing;
-  roomBytes: number;
+  rooms: { device: PlanDevice; bytes: number }[];
+  bytes: number;
 }
 
-const CONTEXT_STEP = 256;
-/** Enough for the widest split, so that the search for fixes stays quick on a large fleet. */
-const MOST_NODES = 20;
+/** The devices that a model could have at once. */
+interface Team {
+  head: PlanNode;
+  offers: Offer[];
+  devices: number;
+  bytes: number;
+}
 
 /** Undefined if no node that has sized it has a device. `absent` are nodes that it could use if they answered. */
 export function explainMisfit(quest: Quest, absent: readonly PlanNode[] = []): Misfit | undefined {
-  const { spec, tally } = quest;
-  const roomOn = ({ name, devices }: PlanNode): number =>
-    sum(devices, ({ id }) => unpinnedBytes(tally.account(name, id)));
-  const nodes = quest.nodes.toSorted(orderBy((node) => -roomOn(node)));
-  const [nearest] = nodes
-    .flatMap((node) => {
-      const sizing = quest.sizingOn(node.name);
-      const roomOf = ({ id }: PlanDevice): number => Math.max(0, unpinnedBytes(tally.account(node.name, id)));
-      return sizing ? node.devices.map((device) => ({ node, device, sizing, roomBytes: roomOf(device) })) : [];
-    })
-    .sort(orderBy(({ roomBytes }) => -roomBytes));
-  if (!nearest) return undefined;
+  const { spec, tally, sizingOn } = quest;
+  const offers = offersOf(quest);
+  const [widest] = widestFirst(offers.filter(({ node }) => sizingOn(node.name)));
+  const [room, sizing] = [widest?.rooms[0], widest && sizingOn(widest.node.name)];
+  if (!widest || !room || !sizing) return undefined;
 
-  const { node, device, sizing, roomBytes } = nearest;
+  const [{ node }, { device, bytes: roomBytes }] = [widest, room];
+  const nearest = { node, device, sizing };
   const { memory, charge } = arrange(sizing.footprint, wholeOn(sizing.footprint, node.name, device.id));
-  const others = spec.split === "Auto" ? nodes.filter((other) => other !== node) : [];
-  const team = [node, ...others.filter((other) => !whyNotWorker(node, other))];
-  const devices = spec.split === "Never" ? 1 : sum(team, (member) => member.devices.length);
-  const availableBytes = devices > 1 ? sum(team, roomOn) : roomBytes;
+  const team = largestTeam(quest, offers, widest);
+  const { devices, bytes: availableBytes } = team;
   const { pinnedBytes } = tally.account(node.name, device.id);
+  const others = spec.split === "Auto" ? offers.filter((other) => other.node !== team.head) : [];
   const reasons = [
-    ...others.flatMap((other) => whyNotWorker(node, other) ?? []),
+    ...others.flatMap((other) => whyNotWorker(team.head, other.node) ?? []),
     ...absent.map(({ name }) => `the agent of ${name} does not answer`),
   ];
-  const fixes = findFixes({ ...quest, nodes: [...new Set([node, ...nodes.slice(0, MOST_NODES)])] }, nearest);
+  // Enough for the widest split, so that the search for fixes stays quick on a large fleet.
+  const likely = [offers, team.offers, widestFirst(team.offers)].flatMap((ranked) => ranked.slice(0, MAX_SHARDS));
+  const nodes = hasOverrides(spec)
+    ? quest.nodes
+    : [...new Set([node, team.head, ...likely.map((offer) => offer.node)])];
+  const fixes = findFixes({ ...quest, nodes }, nearest);
 
   const { weightsBytes, kvBytes, computeBytes } = charge.device;
   const parts = `${formatBytes(weightsBytes)} weights, ${formatBytes(kvBytes)} KV cache, ${formatBytes(computeBytes)} compute`;
@@ -78,6 +81,41 @@ export function explainMisfit(quest: Quest, absent: readonly PlanNode[] = []): M
     `To make it fit: ${[...fixes, "choose a smaller quantisation"].join(", or ")}`,
   ];
   return { memory, neededBytes: totalOf(charge.device), availableBytes, fixes, message: `${sentences.join(". ")}.` };
+}
+
+/** The largest first. */
+function offersOf({ nodes, tally, taken }: Quest): Offer[] {
+  const offers = nodes.map((node) => {
+    const rooms = freeDevices(node, taken)
+      .map((device) => ({ device, bytes: Math.max(0, unpinnedBytes(tally.account(node.name, device.id))) }))
+      .sort((a, b) => b.bytes - a.bytes || (a.device.id < b.device.id ? -1 : 1));
+    return { node, rooms, bytes: sum(rooms, ({ bytes }) => bytes) };
+  });
+  return offers
+    .filter(({ rooms }) => rooms.length > 0)
+    .sort((a, b) => b.bytes - a.bytes || (a.node.name < b.node.name ? -1 : 1));
+}
+
+const widestFirst = (offers: readonly Offer[]): Offer[] =>
+  offers.toSorted((a, b) => (b.rooms[0]?.bytes ?? 0) - (a.rooms[0]?.bytes ?? 0));
+
+/** The node with the largest device may be one that can work with no other, so each build gets a try. */
+function largestTeam({ spec, sizingOn }: Quest, offers: readonly Offer[], widest: Offer): Team {
+  const teamOf = (head: Offer): Team => {
+    const members = offers.filter(
+      (offer) => offer === head || (spec.split === "Auto" && !whyNotWorker(head.node, offer.node)),
+    );
+    const rooms = widestFirst(members)
+      .slice(0, MAX_SHARDS)
+      .flatMap((member) => member.rooms)
+      .sort((a, b) => b.bytes - a.bytes)
+      .slice(0, spec.split === "Never" ? 1 : MAX_SHARDS);
+    return { head: head.node, offers: members, devices: rooms.length, bytes: sum(rooms, ({ bytes }) => bytes) };
+  };
+  const sized = offers.filter(({ node }) => sizingOn(node.name));
+  const builds = groupBy(sized, ({ node }) => !node.isGuest && node.engine?.splitsOverNodes && node.engine.version);
+  const rivals = [...builds.values()].flatMap((alike) => alike.slice(0, 1)).map(teamOf);
+  return rivals.reduce((most, next) => (next.bytes > most.bytes ? next : most), teamOf(widest));
 }
 
 function ramObstacles(
@@ -100,10 +138,7 @@ function ramObstacles(
 
 function overrideObstacle(quest: Quest, { footprint }: PlanSizing): string {
   const { spec, nodes } = quest;
-  const [order] = namedOrders(
-    spec,
-    toSites(quest, () => true, unpinnedBytes),
-  );
+  const [order] = namedOrders(spec, toSites(quest, unpinnedBytes));
   if (!order) {
     const spots = nodes.flatMap(({ name, devices }) => devices.map(({ id }) => spotOf({ node: name, device: id })));
     return `spec.${spec.devices ? "devices" : "tensorSplit"} asks for devices that it cannot have. There are ${formatList(spots)}`;
@@ -117,49 +152,4 @@ function overrideObstacle(quest: Quest, { footprint }: PlanSizing): string {
       `${shard.layers} layers (${formatBytes(shard.bytes)}) on ${spotOf(shard)}, which has ${formatBytes(order[index]?.seat.roomBytes ?? 0)}`,
   );
   return `spec.tensorSplit puts ${shares.join(", and ")}`;
-}
-
-function findFixes(quest: Quest, nearest: Spot): string[] {
-  const { spec, nodes, sizingOn } = quest;
-  const fitsWith = (change: Partial<Quest>): boolean => chooseHome({ ...quest, ...change }) !== undefined;
-  const fitsAs = (change: Partial<Quest["spec"]>): boolean => fitsWith({ spec: { ...spec, ...change } });
-  const fitsResized = (change: Parameters<PlanSizing["resize"]>[0]): boolean => {
-    const sizings = groupBy(nodes, ({ name }) => sizingOn(name));
-    const resized = new Map([...sizings.keys()].map((old) => [old, old && { ...old, footprint: old.resize(change) }]));
-    return fitsWith({ sizingOn: (node) => resized.get(sizingOn(node)) });
-  };
-
-  const steps = Math.ceil(nearest.sizing.context / CONTEXT_STEP);
-  const cut = firstTrue(1, steps - 1, (count) => fitsResized({ contextLength: (steps - count) * CONTEXT_STEP }));
-  const kvCache = (["q8_0", "q4_0"] as const).find((type) => type !== spec.kvCache && fitsResized({ kvCache: type }));
-  const cpuOffload = (["Experts", "Layers"] as const).find((level) => fitsAs({ cpuOffload: level }));
-  const unforced = { devices: undefined, tensorSplit: undefined };
-  return [
-    hasOverrides(spec) && fitsAs(unforced) && "remove devices and tensorSplit",
-    spec.mlock && fitsAs({ mlock: false }) && "remove mlock",
-    spec.split !== "Auto" && fitsAs({ split: "Auto" }) && "set split to Auto",
-    cut !== undefined && `lower contextLength to ${(steps - cut) * CONTEXT_STEP}`,
-    kvCache && `set kvCache to ${kvCache}`,
-    cpuOffload && `set cpuOffload to ${cpuOffload}`,
-    fitsWith({ tally: new Tally(nodes) }) && "unpin a model",
-    !hasOverrides(spec) && oneMoreDevice(quest, nearest),
-  ].filter((fix) => typeof fix === "string");
-}
-
-/** A further GPU goes beside the largest. A further CPU is a node of its own. */
-function oneMoreDevice(quest: Quest, { node, device, sizing }: Spot): string | undefined {
-  const { totalBytes } = arrange(sizing.footprint, wholeOn(sizing.footprint, node.name, device.id)).memory;
-  const step = 2 ** Math.floor(Math.log2(Math.max(totalBytes / 64, MiB)));
-  const fitsBeside = (steps: number): boolean => {
-    const added = { ...device, id: device.kind === "Cpu" ? CPU : "another", allocatableBytes: steps * step };
-    const grown: PlanNode =
-      device.kind === "Cpu"
-        ? { ...node, name: "", devices: [added], ram: undefined, links: [] }
-        : { ...node, devices: [...node.devices, added] };
-    const nodes = [grown, ...quest.nodes.filter(({ name }) => name !== grown.name)];
-    const sizingOn = (name: string): PlanSizing | undefined => quest.sizingOn(name || node.name);
-    return chooseHome({ ...quest, nodes, sizingOn, tally: quest.tally.over(nodes) }) !== undefined;
-  };
-  const steps = firstTrue(1, Math.ceil(totalBytes / step), fitsBeside);
-  return steps === undefined ? undefined : `add a device with ${formatBytes(steps * step)} available`;
 }

@@ -60,11 +60,12 @@ export class Tally {
   }
 
   add(home: Home, pinned: boolean, hasFiles: boolean): void {
-    for (const [account, bytes] of this.shares(home)) {
-      account.assignedBytes += bytes;
-      if (pinned) account.pinnedBytes += bytes;
-      if (pinned && !hasFiles) account.awaitedBytes += bytes;
-    }
+    this.book(home, pinned, hasFiles, 1);
+  }
+
+  /** Undoes `add`. */
+  remove(home: Home, pinned: boolean, hasFiles: boolean): void {
+    this.book(home, pinned, hasFiles, -1);
   }
 
   /** Notes a home that has not been planned yet, so that pinned models can leave it room. */
@@ -95,13 +96,25 @@ export class Tally {
     );
   }
 
+  private book(home: Home, pinned: boolean, hasFiles: boolean, sign: 1 | -1): void {
+    for (const [account, bytes] of this.shares(home)) {
+      account.assignedBytes += sign * bytes;
+      if (pinned) account.pinnedBytes += sign * bytes;
+      if (pinned && !hasFiles) account.awaitedBytes += sign * bytes;
+    }
+  }
+
   private shares({ shards }: Home): [Account, number][] {
-    const shares = new Map<Account, number>();
-    const add = (account: Account, bytes: number): unknown => shares.set(account, (shares.get(account) ?? 0) + bytes);
+    const shares: [Account, number][] = [];
+    const add = (account: Account, bytes: number): void => {
+      const share = shares.find((known) => known[0] === account);
+      if (share) share[1] += bytes;
+      else shares.push([account, bytes]);
+    };
     for (const { node, device, bytes, hostBytes } of shards) {
       add(this.account(node, device), bytes);
       if (hostBytes) add(this.account(node, this.node(node)?.ram?.id ?? CPU), hostBytes);
     }
-    return [...shares];
+    return shares;
   }
 }

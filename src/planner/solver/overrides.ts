@@ -14,7 +14,7 @@ export function namedOrders({ devices, tensorSplit = [] }: Wishes, sites: readon
   const everywhere = new Map(placesOf(sites).map((place) => [`${place.site.name}/${place.seat.id}`, place]));
   const isSpelledOut = devices?.every((entry) => everywhere.has(entry));
   return (isSpelledOut ? sites.slice(0, 1) : sites).flatMap((site) => {
-    const entries = devices ?? tensorSplit.map((_, index) => site.seats[index]?.id ?? "");
+    const entries = devices ?? tensorSplit.map((_, index) => site.listed[index] ?? "");
     const order = entries.flatMap((entry) => everywhere.get(entry) ?? everywhere.get(`${site.name}/${entry}`) ?? []);
     return new Set(order).size === entries.length ? [order] : [];
   });
@@ -25,9 +25,10 @@ export function countsFor(proportions: readonly number[], units: number): number
   const total = Math.fround(sum(proportions, (share) => share));
   let reached = 0;
   const fractions = proportions.map((share) => Math.fround((reached = Math.fround(reached + share)) / total));
-  const owners = Array.from({ length: units }, (_, unit) => {
-    const owner = fractions.findIndex((fraction) => fraction > Math.fround(unit / units));
-    return owner < 0 ? proportions.length - 1 : owner;
-  });
-  return proportions.map((_, device) => owners.filter((owner) => owner === device).length);
+  const counts = proportions.map(() => 0);
+  for (let unit = 0, device = 0; unit < units; unit++) {
+    while (device < counts.length - 1 && (fractions[device] ?? 1) <= Math.fround(unit / units)) device++;
+    counts[device] = (counts[device] ?? 0) + 1;
+  }
+  return counts;
 }

@@ -1,5 +1,5 @@
+import { CPU } from "../../api/gpu-node.ts";
 import type { PlacementSpec } from "../../api/model-placement.ts";
-import { sum } from "../../api/units.ts";
 import type { Arrangement } from "../charges.ts";
 import type { Footprint } from "../footprint.ts";
 
@@ -20,10 +20,14 @@ export interface Seat {
 /** A node, as far as one model may use it. */
 export interface Site {
   name: string;
+  /** In order of id. */
   seats: Seat[];
+  /** Their ids in the order in which the node lists them. */
+  listed: string[];
   /** Its id is that of a seat if the two share their memory. */
-  ram: { id: string; roomBytes: number; lockableBytes: number };
-  mayHead: boolean;
+  ram: { id: string; roomBytes: number; lockableBytes: number; bytesPerSecond: number };
+  /** The model as this node has sized it, which counts if it is the head. Without one it can only be a worker. */
+  footprint?: Footprint;
   /** Sites work together only if they have the same. Absent if it works with none. */
   build?: string;
   /** Undefined if it cannot reach that node. */
@@ -33,12 +37,13 @@ export interface Site {
 export type Wishes = Pick<PlacementSpec, "split" | "cpuOffload" | "devices" | "tensorSplit" | "mlock">;
 
 export interface Problem {
-  footprint: Footprint;
   /** The most layers whose experts may stay in the head's RAM. */
   mostCpuExperts: number;
   /** Whether the first layers stay there whole. */
   offloadsLayers: boolean;
   mlock: boolean;
+  /** Whether the first solution found ends the search. */
+  anyWillDo: boolean;
 }
 
 export interface Solution {
@@ -48,7 +53,8 @@ export interface Solution {
   seconds: number;
 }
 
-export const roomOf = ({ seats }: Site): number => sum(seats, ({ roomBytes }) => Math.max(0, roomBytes));
+/** Whether it has RAM that weights could go to, apart from its devices' memory. */
+export const hasOwnRam = ({ ram, seats }: Site): boolean => ram.id === CPU && seats.every(({ id }) => id !== CPU);
 
 /** Fewer nodes come first, then a single device, then the shorter time. */
 export function isBetter(one: Solution | undefined, other: Solution | undefined): one is Solution {

@@ -1,134 +1,166 @@
+// Which nodes to try: all of them among a few devices, and a shortlist among more.
 import { groupBy, orderBy } from "../../api/collections.ts";
-import { CPU } from "../../api/gpu-node.ts";
 import { MAX_SHARDS } from "../../api/model-placement.ts";
 import { sum } from "../../api/units.ts";
-import { fillExactly, fillInOrder, placesOf, type Place } from "./fill.ts";
-import { Head } from "./head.ts";
-import { bestOf, isBetter, roomOf, type Problem, type Site, type Solution } from "./problem.ts";
+import { EXACT_UP_TO, inTightOrders, inUsualOrder, promising, type Attempt } from "./attempt.ts";
+import { Crew } from "./crew.ts";
+import { bestOf, isBetter, type Site, type Solution } from "./problem.ts";
+import type { Candidate, Ranking } from "./ranking.ts";
 
-export const EXACT_UP_TO = 6;
 /** How many of the largest nodes, and of the fastest, are weighed beyond those that are needed. */
 const SPARES = 6;
+/** How many nodes of a ranking that seem large enough are tried before it is given up. */
+const MOST_TRIES = 32;
 const MOST_ROUNDS = 3;
+/** How many promising teams that do not fit in the usual order are tried in others. */
+const MOST_SQUEEZES = 6;
 
-/** Finds where one problem is solved best: exactly among a few devices, and from a shortlist among more. */
-export class Search {
-  /** The nodes that it has weighed, whose measurements therefore matter. */
-  readonly shortlist = new Set<Site>();
-  private readonly heads = new Map<Site, Head>();
-  /** No set of devices with less room can hold the model. */
-  private readonly leastBytes: number;
+type Team = readonly Candidate[];
 
-  constructor(private readonly problem: Problem) {
-    const { footprint, mostCpuExperts, offloadsLayers } = problem;
-    const bytes = sum(footprint.units, ({ weightsBytes, kvBytes }) => weightsBytes + kvBytes) - footprint.tiedBytes;
-    const movedBytes = sum(footprint.units.slice(0, mostCpuExperts), ({ expertBytes }) => expertBytes);
-    this.leastBytes = offloadsLayers ? 0 : bytes - movedBytes;
+const sitesOf = (team: Team): Site[] => team.map(({ site }) => site);
+const bytesOf = (team: Team): number => sum(team, ({ bytes }) => bytes);
+const isFew = (team: Team): boolean => sum(team, ({ site }) => site.seats.length) <= EXACT_UP_TO;
+
+/** The first few that pass, without a look at the others. */
+function firstOf(ranked: Team, count: number, passes: (candidate: Candidate) => unknown): Candidate[] {
+  const passed = [];
+  for (const candidate of ranked) {
+    if (passed.length === count) break;
+    if (passes(candidate)) passed.push(candidate);
+  }
+  return passed;
+}
+
+export function withinNode(attempt: Attempt, ranking: Ranking): Solution | undefined {
+  const { anyWillDo } = attempt.problem;
+  const [leastBytes, isExact] = [ranking.leastBytes(attempt.problem), isFew(ranking.largest)];
+  const mayFit = ({ site, bytes }: Candidate): boolean =>
+    site.footprint !== undefined && (isExact || bytes >= leastBytes(site));
+  const solutions = new Map<Site, Solution | undefined>();
+  const fits = ({ site }: Candidate): boolean => {
+    if (!solutions.has(site)) solutions.set(site, attempt.among([site]));
+    return solutions.get(site) !== undefined;
+  };
+  for (const ranked of [ranking.largest, ranking.fastest]) {
+    const fitting = firstOf(firstOf(ranked, MOST_TRIES, mayFit), anyWillDo ? 1 : SPARES, fits);
+    attempt.weigh(sitesOf(fitting));
+    if (anyWillDo && fitting.length > 0) break;
+  }
+  return bestOf([...solutions.values()]);
+}
+
+export function acrossNodes(attempt: Attempt, ranking: Ranking): Solution | undefined {
+  const groups = [...groupBy(ranking.largest, ({ site }) => site.build)];
+  return bestOf(
+    groups.map(([build, group]) => {
+      if (build === undefined || group.length < 2) return undefined;
+      if (!isFew(group)) return new Shortlist(attempt, ranking, build).search();
+      const solution = attempt.among(sitesOf(group));
+      if (solution) attempt.weigh(sitesOf(group));
+      return solution;
+    }),
+  );
+}
+
+/** Takes the fewest nodes of one build that hold the model, the largest first, and then exchanges them for faster ones. */
+class Shortlist {
+  private readonly leastBytes: (head: Site) => number;
+
+  constructor(
+    private readonly attempt: Attempt,
+    private readonly ranking: Ranking,
+    private readonly build: string,
+  ) {
+    this.leastBytes = ranking.leastBytes(attempt.problem);
   }
 
-  headAt(site: Site): Head {
-    const head = this.heads.get(site) ?? new Head(this.problem, site);
-    this.heads.set(site, head);
-    return head;
-  }
-
-  withinNode(sites: readonly Site[]): Solution | undefined {
-    const large = sites.filter((site) => site.mayHead && roomOf(site) >= this.leastBytes);
-    return bestOf(this.pick(large, 0).map((site) => this.among([site])));
-  }
-
-  acrossNodes(sites: readonly Site[]): Solution | undefined {
-    const groups = [...groupBy(sites, ({ build }) => build)];
-    return bestOf(
-      groups.map(([build, group]) => {
-        if (build === undefined || group.length < 2 || sum(group, roomOf) < this.leastBytes) return undefined;
-        if (sum(group, ({ seats }) => seats.length) > EXACT_UP_TO) return this.fromShortlist(group);
-        return this.among(this.pick(group, group.length));
-      }),
-    );
-  }
-
-  /** The largest and the fastest. */
-  private pick(sites: readonly Site[], needed: number): Site[] {
-    const first = (key: (site: Site) => number, count: number): Site[] =>
-      sites
-        .map((site) => ({ site, key: key(site) }))
-        .sort((a, b) => b.key - a.key)
-        .slice(0, count)
-        .map(({ site }) => site);
-    const picked = new Set([...first(roomOf, needed + SPARES), ...first(speedOf, SPARES)]);
-    for (const site of picked) this.shortlist.add(site);
-    return [...picked];
-  }
-
-  /** Takes the fewest nodes that hold the model, the largest first, and then exchanges them for faster ones. */
-  private fromShortlist(group: readonly Site[]): Solution | undefined {
-    const largest = group.map((site) => ({ site, room: roomOf(site) })).sort((a, b) => b.room - a.room);
-    const heads = largest.filter(({ site }) => site.mayHead).slice(0, 2);
-    const teams = heads.map(({ site: head }) => [
-      head,
-      ...largest.filter(({ site }) => site !== head && head.linkTo(site.name)).map(({ site }) => site),
-    ]);
-    for (let count = 2; count <= Math.min(group.length, MAX_SHARDS); count++) {
-      for (const team of teams.map((sites) => sites.slice(0, count))) {
-        if (sum(team, roomOf) < this.leastBytes || !this.inUsualOrders(team)) continue;
-        const neededBytes = this.leastBytes - sum(team.slice(0, -1), roomOf);
-        const useful = largest.filter(({ room }) => room >= neededBytes).map(({ site }) => site);
-        return this.among(this.improve(team, this.pick(useful, count)));
+  search(): Solution | undefined {
+    const { anyWillDo } = this.attempt.problem;
+    const queues = this.queues();
+    const tried = new Set<string>();
+    for (let count = anyWillDo ? MAX_SHARDS : 2; count <= MAX_SHARDS; count++) {
+      for (const team of queues.map((queue) => queue.slice(0, count))) {
+        const [crew] = this.mayHold(team) ? this.crewUnder(team[0]?.site, sitesOf(team)) : [];
+        if (!crew || crew.roughSeconds() === Infinity) continue;
+        // A node whose devices are all left out changes nothing.
+        const sites = [...new Set(crew.places.map(({ site }) => site))].sort(orderBy(({ name }) => name));
+        const key = sites.map(({ name }) => name).join();
+        const solution = inUsualOrder(crew) ?? (tried.has(key) ? undefined : this.attempt.among(sites));
+        if (solution) return anyWillDo ? solution : this.improve(team, solution);
+        tried.add(key);
       }
     }
     return undefined;
   }
 
-  private improve(start: Site[], candidates: readonly Site[]): Site[] {
-    let [team, best] = [start, this.inUsualOrders(start)];
+  /** Likely heads, each with its workers in the order in which they would join. */
+  private queues(): Team[] {
+    const { largest, widest } = this.ranking;
+    const withRam = ({ site, bytes }: Candidate): number => bytes - this.leastBytes(site);
+    const { mostCpuExperts, offloadsLayers } = this.attempt.problem;
+    const heads = mostCpuExperts > 0 || offloadsLayers ? largest.toSorted((a, b) => withRam(b) - withRam(a)) : largest;
+    const queuesOf = (leaders: Team, count: number, workers: Team): Team[] =>
+      firstOf(
+        leaders,
+        count,
+        (head) => this.mayLead(head) && workers.some((worker) => this.mayServe(head, worker)),
+      ).map((head) => [head, ...firstOf(workers, MAX_SHARDS - 1, (worker) => this.mayServe(head, worker))]);
+    // Many small devices make a large node, but the engine takes only so many.
+    return [...queuesOf(heads, 2, largest), ...queuesOf(widest, 1, widest)];
+  }
+
+  private improve(start: Team, first: Solution): Solution | undefined {
+    const newcomers = sitesOf(this.newcomers(start));
+    this.attempt.weigh(newcomers);
+    let [team, best, squeezes]: [readonly Site[], Solution, number] = [sitesOf(start), first, 0];
+    const consider = (crews: Crew[]): void => {
+      for (const crew of promising(crews, best.seconds).slice(0, 2)) {
+        const solution = inUsualOrder(crew) ?? (squeezes++ < MOST_SQUEEZES ? inTightOrders(crew) : undefined);
+        if (isBetter(solution, best)) [team, best] = [crew.team, solution];
+      }
+    };
     for (let round = 0, before; round < MOST_ROUNDS && best !== before; round++) {
       before = best;
-      for (const newcomer of candidates) {
+      consider(this.attempt.crewsOf(team));
+      for (const newcomer of newcomers) {
         if (team.includes(newcomer)) continue;
-        const exchanges = team.map((_, index, all) => all.with(index, newcomer));
-        for (const next of exchanges.filter((sites) => sum(sites, roomOf) >= this.leastBytes)) {
-          const head = next.find(({ name }) => name === best?.arrangement.head) ?? newcomer;
-          const solution = this.inOrder(head, usualOrder(next, head));
-          if (isBetter(solution, best)) [team, best] = [next, solution];
-        }
+        const head = team.find(({ name }) => name === best.arrangement.head);
+        consider(
+          team.flatMap((gone, at, all) => this.crewUnder(gone === head ? newcomer : head, all.with(at, newcomer))),
+        );
       }
-      best = bestOf([best, this.inUsualOrders(team)]);
     }
-    return team;
+    return bestOf([best, this.attempt.among(team)]);
   }
 
-  private among(sites: readonly Site[]): Solution | undefined {
-    const [places, heads] = [placesOf(sites), sites.filter(({ mayHead }) => mayHead)];
-    if (places.length <= EXACT_UP_TO)
-      return bestOf(heads.map((site) => fillExactly(this.problem, this.headAt(site), places)));
-
-    // The output layer differs most from the others, so each place is tried as the last.
-    const usual = this.inUsualOrders(sites);
-    const head = sites.find(({ name }) => name === usual?.arrangement.head) ?? heads[0];
-    if (!head) return undefined;
-    const orders = usualOrder(sites, head).map((last, index, order) => [...order.toSpliced(index, 1), last]);
-    return bestOf([usual, ...orders.map((order) => this.inOrder(head, order))]);
+  private crewUnder(site: Site | undefined, team: readonly Site[]): Crew[] {
+    const head = site && this.attempt.headAt(site);
+    return head ? [new Crew(head, team)] : [];
   }
 
-  private inUsualOrders(sites: readonly Site[]): Solution | undefined {
-    return bestOf(sites.map((head) => this.inOrder(head, usualOrder(sites, head))));
+  /** The fastest and the largest of those that could take the place of the team's smallest, and the team itself. */
+  private newcomers(team: Team): Candidate[] {
+    const spareBytes = bytesOf(team) - Math.min(...sitesOf(team).map(this.leastBytes));
+    const neededBytes = Math.min(...team.map(({ bytes }) => bytes)) - spareBytes;
+    const isUseful = (candidate: Candidate): boolean =>
+      candidate.site.build === this.build && candidate.bytes >= neededBytes && !team.includes(candidate);
+    const { fastest, largest } = this.ranking;
+    const picked = [...firstOf(fastest, SPARES, isUseful), ...firstOf(largest, SPARES, isUseful)];
+    return [...new Set([...picked, ...team])];
   }
 
-  private inOrder(head: Site, order: readonly Place[]): Solution | undefined {
-    return head.mayHead ? fillInOrder(this.problem, this.headAt(head), order, true) : undefined;
+  private mayHold(team: Team): boolean {
+    const bytes = bytesOf(team);
+    return team.some(({ site }) => bytes >= this.leastBytes(site));
+  }
+
+  private mayLead({ site }: Candidate): boolean {
+    const head = site.build === this.build ? this.attempt.headAt(site) : undefined;
+    return site.seats.some((seat) => head?.stageOf(site, seat, true));
+  }
+
+  private mayServe(leader: Candidate, { site }: Candidate): boolean {
+    const head = site !== leader.site && site.build === this.build ? this.attempt.headAt(leader.site) : undefined;
+    return site.seats.some((seat) => head?.stageOf(site, seat, false));
   }
 }
-
-/** The speed of its memory as a whole. */
-const speedOf = (site: Site): number =>
-  roomOf(site) / (sum(site.seats, ({ roomBytes, bytesPerSecond }) => Math.max(0, roomBytes) / bytesPerSecond) || 1);
-
-/** The head's CPU first, as it must be, or its GPUs last, so that the logits need not cross the network. */
-const usualOrder = (sites: readonly Site[], head: Site): Place[] =>
-  placesOf(sites).sort(
-    orderBy(
-      ({ site, seat }) => (site !== head ? 0 : seat.id === CPU ? -1 : 1),
-      ({ seat }) => seat.roomBytes,
-    ),
-  );
