@@ -14,6 +14,8 @@ import { anatomyOf, dice, gpu, linked, node, questFor, surveyed } from "../test/
 
 const LAYERS = 80;
 const RUNS = 5;
+/** The operator runs for long, so it is timed once the JavaScript engine has compiled it. */
+const WARM_UP_MS = 1000;
 const GAP_FLEETS = 300;
 
 const quantile = (samples, share) => samples.toSorted((a, b) => a - b)[Math.round(share * (samples.length - 1))];
@@ -63,18 +65,19 @@ const modelOf = (random, gibibytes, more) =>
 /** What the operator does for a model without a home. */
 const plan = (quest) => chooseHome(quest) ?? explainMisfit(quest);
 
-/** A case's time is the median CPU time of its runs, after one to warm up. Cases take turns, so that a slow spell of the machine spoils no one. */
+function cpuMs(quest) {
+  const start = process.cpuUsage();
+  plan(quest);
+  const { user, system } = process.cpuUsage(start);
+  return (user + system) / 1000;
+}
+
+/** A case's time is the median of its runs. Cases take turns, so that a slow spell of the machine spoils none. */
 function timeRow(title, targetMs, quests) {
   const outcomes = quests.map(plan);
-  const runs = quests.map(() => []);
-  for (let run = 0; run < RUNS; run++) {
-    for (const [index, quest] of quests.entries()) {
-      const start = process.cpuUsage();
-      plan(quest);
-      const { user, system } = process.cpuUsage(start);
-      runs[index].push((user + system) / 1000);
-    }
-  }
+  for (let spentMs = 0; spentMs < WARM_UP_MS;) spentMs += sum(quests, cpuMs);
+  const rounds = Array.from({ length: RUNS }, () => quests.map(cpuMs));
+  const runs = quests.map((_, index) => rounds.map((round) => round[index]));
   const times = runs.map((samples) => quantile(samples, 0.5));
   const shards = outcomes.flatMap(({ home }) => home?.shards.length ?? []);
   const [fewest, most, worst] = [Math.min(...shards), Math.max(...shards), Math.max(...times)];
@@ -114,13 +117,16 @@ function* timeRows() {
     const fleet = unlikeFleet(random, Array(nodes).fill(16 / nodes));
     return questFor(fleet, modelOf(random, fleetGiB(fleet) * random.between(least, most)));
   };
+  const first = small(16, 0.5, 0.5)(dice(0));
+  const coldMs = cpuMs(first).toFixed(2);
+  yield ["16 devices, 16 nodes: the first plan of a process", 1, plan(first).home.shards.length, coldMs, coldMs];
   const row = (title, make) => timeRow(`16 devices, ${title}`, 5, casesOf(40, make));
   for (const nodes of [16, 4, 2]) {
     yield row(`${nodes} nodes: a model of 10–35% of their memory`, small(nodes, 0.1, 0.35));
-    yield row(`${nodes} nodes: 35–85%`, small(nodes, 0.35, 0.85));
+    yield row(`${nodes} nodes: 35–90%`, small(nodes, 0.35, 0.9));
   }
-  yield row("16 nodes: 35–85%, beside other models", (random) => contested(random, small(16, 0.35, 0.85)(random)));
-  yield row("16 nodes: a refusal, with its fixes", small(16, 0.92, 1.1));
+  yield row("16 nodes: 35–90%, beside other models", (random) => contested(random, small(16, 0.35, 0.9)(random)));
+  yield row("16 nodes: 90–110%, with the fixes of each refusal", small(16, 0.9, 1.1));
 
   const large = (least, most, wishes) => (random) => {
     const anatomy = modelOf(random, random.between(least, most), { expertShare: 0.9 });

@@ -8,6 +8,14 @@ const quoted = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word :
 const commandOn = (node: string, program: string, args: readonly string[]): string =>
   `On ${node}:\n  ${[program, ...args].map(quoted).join(" ")}`;
 
+/** The planner speaks of a spec's fields, which here are flags. */
+const withFlags = (message: string): string =>
+  message
+    .replace("lower contextLength", "lower --context")
+    .replace("set kvCache", "set --kv-cache")
+    .replace("set cpuOffload", "set --cpu-offload")
+    .replace("set split", "set --split");
+
 function describeFit(fit: Fit): string[] {
   const { weightsBytes, kvBytes, computeBytes, totalBytes } = fit.memory;
   const parts = `${formatBytes(weightsBytes)} weights, ${formatBytes(kvBytes)} KV cache, ${formatBytes(computeBytes)} compute`;
@@ -29,6 +37,8 @@ function describeFit(fit: Fit): string[] {
 
 export const formatPlan = (plan: Plan): string =>
   [
-    ...(plan.fits ? describeFit(plan) : [`It does not fit with a context of ${plan.contextLength}.`, plan.message]),
+    ...(plan.fits
+      ? describeFit(plan)
+      : [`It does not fit with a context of ${plan.contextLength}.`, withFlags(plan.message)]),
     ...plan.notes,
   ].join("\n\n");

@@ -2,7 +2,7 @@ import type { Footprint } from "../footprint.ts";
 import { memo } from "../memo.ts";
 import { Costs } from "./costs.ts";
 import { Crew } from "./crew.ts";
-import { fillExactly, fillInOrder, placesOf } from "./fill.ts";
+import { fillExactly, fillInOrder, placesOf, type Place } from "./fill.ts";
 import { Head } from "./head.ts";
 import { bestOf, type Problem, type Site, type Solution } from "./problem.ts";
 
@@ -32,10 +32,10 @@ export class Attempt {
     const places = placesOf(team);
     if (places.length <= EXACT_UP_TO) return bestOf(this.headsOf(team).map((head) => fillExactly(head, places)));
     const crews = this.crewsOf(team);
-    const usual = bestOf(crews.slice(0, MOST_HEADS).map(inUsualOrder));
-    if (usual && this.problem.anyWillDo) return usual;
-    const crew = crews.find(({ head }) => head.site.name === usual?.arrangement.head) ?? crews[0];
-    return bestOf([usual, crew && inTightOrders(crew)]);
+    const quick = bestOf(crews.slice(0, MOST_HEADS).map(quickly));
+    if (this.problem.anyWillDo) return quick;
+    const crew = crews.find(({ head }) => head.site.name === quick?.arrangement.head) ?? crews[0];
+    return bestOf([quick, crew && thoroughly(crew)]);
   }
 
   /** The team under each head with which it might hold the model, the most promising first. */
@@ -59,10 +59,13 @@ export const promising = (crews: readonly Crew[], mostSeconds: number): Crew[] =
     .sort((a, b) => a.seconds - b.seconds)
     .map(({ crew }) => crew);
 
-export const inUsualOrder = (crew: Crew): Solution | undefined => fillInOrder(crew.head, crew.usualOrder(), true);
+const inTightOrder = (crew: Crew, last: Place | undefined): Solution | undefined =>
+  last && fillInOrder(crew.head, crew.tightOrder(last), true);
+
+/** In the usual order, or failing that in one tight one. */
+export const quickly = (crew: Crew): Solution | undefined =>
+  fillInOrder(crew.head, crew.usualOrder(), true) ?? inTightOrder(crew, crew.places[0]);
 
 /** The output layer differs most from the others, so each place is tried as the last. */
-export function inTightOrders(crew: Crew): Solution | undefined {
-  const lasts = crew.head.problem.anyWillDo ? crew.places.slice(0, 1) : crew.places;
-  return bestOf(lasts.map((last) => fillInOrder(crew.head, crew.tightOrder(last), true)));
-}
+export const thoroughly = (crew: Crew): Solution | undefined =>
+  bestOf(crew.places.map((last) => inTightOrder(crew, last)));

@@ -3,7 +3,7 @@ import { MAX_SHARDS, nodesOf } from "../../api/model-placement.ts";
 import { sum } from "../../api/units.ts";
 import type { Head } from "./head.ts";
 import { bestOf, type Seat, type Site, type Solution } from "./problem.ts";
-import { capacityOf, extend, merge, startOf, type Path, type Reach } from "./reach.ts";
+import { capacityOf, extend, merge, startOf, type Reach } from "./reach.ts";
 
 export interface Place {
   site: Site;
@@ -23,7 +23,7 @@ function toSolution(head: Head, reach: Reach): Solution | undefined {
   const whole = reach.at(-1);
   if (whole?.end !== head.costs.units) return undefined;
   const shards = [];
-  for (let path: Path = whole; path.stage && path.before; path = path.before)
+  for (let path = whole; path.stage && path.before; path = path.before)
     shards.push({ node: path.stage.seat.node, device: path.stage.seat.id, layers: path.end - path.before.end });
   if (shards.length > MAX_SHARDS) return undefined;
   const arrangement = { head: head.site.name, shards: shards.reverse(), cpuExperts: head.costs.cpuExperts };

@@ -2,7 +2,7 @@
 import { groupBy, orderBy } from "../../api/collections.ts";
 import { MAX_SHARDS } from "../../api/model-placement.ts";
 import { sum } from "../../api/units.ts";
-import { EXACT_UP_TO, inTightOrders, inUsualOrder, promising, type Attempt } from "./attempt.ts";
+import { EXACT_UP_TO, promising, quickly, thoroughly, type Attempt } from "./attempt.ts";
 import { Crew } from "./crew.ts";
 import { bestOf, isBetter, type Site, type Solution } from "./problem.ts";
 import type { Candidate, Ranking } from "./ranking.ts";
@@ -12,7 +12,7 @@ const SPARES = 6;
 /** How many nodes of a ranking that seem large enough are tried before it is given up. */
 const MOST_TRIES = 32;
 const MOST_ROUNDS = 3;
-/** How many promising teams that do not fit in the usual order are tried in others. */
+/** How many promising teams that do not fit at once are tried in further orders. */
 const MOST_SQUEEZES = 6;
 
 type Team = readonly Candidate[];
@@ -75,18 +75,24 @@ class Shortlist {
   }
 
   search(): Solution | undefined {
-    const { anyWillDo } = this.attempt.problem;
     const queues = this.queues();
+    if (this.attempt.problem.anyWillDo) {
+      for (const crew of queues.flatMap((queue) => this.crewOf(queue))) {
+        const solution = quickly(crew);
+        if (solution) return solution;
+      }
+      return undefined;
+    }
     const tried = new Set<string>();
-    for (let count = anyWillDo ? MAX_SHARDS : 2; count <= MAX_SHARDS; count++) {
+    for (let count = 2; count <= MAX_SHARDS; count++) {
       for (const team of queues.map((queue) => queue.slice(0, count))) {
-        const [crew] = this.mayHold(team) ? this.crewUnder(team[0]?.site, sitesOf(team)) : [];
-        if (!crew || crew.roughSeconds() === Infinity) continue;
+        const [crew] = this.crewOf(team);
+        if (!crew) continue;
         // A node whose devices are all left out changes nothing.
         const sites = [...new Set(crew.places.map(({ site }) => site))].sort(orderBy(({ name }) => name));
         const key = sites.map(({ name }) => name).join();
-        const solution = inUsualOrder(crew) ?? (tried.has(key) ? undefined : this.attempt.among(sites));
-        if (solution) return anyWillDo ? solution : this.improve(team, solution);
+        const solution = quickly(crew) ?? (tried.has(key) ? undefined : this.attempt.among(sites));
+        if (solution) return this.improve(team, solution);
         tried.add(key);
       }
     }
@@ -115,7 +121,7 @@ class Shortlist {
     let [team, best, squeezes]: [readonly Site[], Solution, number] = [sitesOf(start), first, 0];
     const consider = (crews: Crew[]): void => {
       for (const crew of promising(crews, best.seconds).slice(0, 2)) {
-        const solution = inUsualOrder(crew) ?? (squeezes++ < MOST_SQUEEZES ? inTightOrders(crew) : undefined);
+        const solution = quickly(crew) ?? (squeezes++ < MOST_SQUEEZES ? thoroughly(crew) : undefined);
         if (isBetter(solution, best)) [team, best] = [crew.team, solution];
       }
     };
@@ -149,9 +155,11 @@ class Shortlist {
     return [...new Set([...picked, ...team])];
   }
 
-  private mayHold(team: Team): boolean {
-    const bytes = bytesOf(team);
-    return team.some(({ site }) => bytes >= this.leastBytes(site));
+  /** Under its first member, if it might hold the model. */
+  private crewOf(team: Team): Crew[] {
+    const head = team[0]?.site;
+    const isLarge = head && bytesOf(team) >= this.leastBytes(head);
+    return isLarge ? promising(this.crewUnder(head, sitesOf(team)), Infinity) : [];
   }
 
   private mayLead({ site }: Candidate): boolean {
