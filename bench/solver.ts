@@ -149,7 +149,7 @@ function compare(random) {
     layout.push(random.whole(1, Math.min(left, widest)));
   const fleet = unlikeFleet(random, layout);
   const quest = questFor(fleet, modelOf(random, fleetGiB(fleet) * random.between(0.2, 0.92)));
-  const sites = toSites(quest, unpinnedBytes);
+  const sites = toSites(quest, () => true, unpinnedBytes);
   const { headAt } = new Attempt({ mostCpuExperts: 0, offloadsLayers: false, mlock: false, anyWillDo: false });
   const best = bestOf(sites.map((site) => fillExactly(headAt(site), placesOf(sites))));
   return { best, found: solve(sites, quest.spec) };

@@ -41,7 +41,11 @@ export const chooseHome = (quest: Quest): Choice | undefined =>
 /** True only if `chooseHome` would find one. It is much quicker, and may miss a tight fit on many devices. */
 export const canHouse = (quest: Quest): boolean =>
   (!hasOverrides(quest.spec) && wholeOptions(quest).length > 0) ||
-  solve(toSites(quest, unpinnedBytes), quest.spec, true) !== undefined;
+  solve(
+    toSites(quest, () => true, unpinnedBytes),
+    quest.spec,
+    true,
+  ) !== undefined;
 
 interface Option {
   node: PlanNode;
@@ -103,7 +107,10 @@ export const canLock = (footprint: Footprint, home: Home, head: PlanNode): boole
 function chooseSplit(quest: Quest): Choice | undefined {
   const { spec, nodes, tally, sizingOn } = quest;
   const solveIn = (roomIn: (account: Account) => number, wishes: Wishes): (Solved & { home: Home }) | undefined => {
-    const solved = solve(toSites(quest, roomIn), wishes);
+    const solved = solve(
+      toSites(quest, () => true, roomIn),
+      wishes,
+    );
     const footprint = solved && sizingOn(solved.arrangement.head)?.footprint;
     return footprint && { ...solved, home: arrange(footprint, solved.arrangement).home };
   };

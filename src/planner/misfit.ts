@@ -138,7 +138,10 @@ function ramObstacles(
 
 function overrideObstacle(quest: Quest, { footprint }: PlanSizing): string {
   const { spec, nodes } = quest;
-  const [order] = namedOrders(spec, toSites(quest, unpinnedBytes));
+  const [order] = namedOrders(
+    spec,
+    toSites(quest, () => true, unpinnedBytes),
+  );
   if (!order) {
     const spots = nodes.flatMap(({ name, devices }) => devices.map(({ id }) => spotOf({ node: name, device: id })));
     return `spec.${spec.devices ? "devices" : "tensorSplit"} asks for devices that it cannot have. There are ${formatList(spots)}`;

@@ -42,12 +42,17 @@ interface Prospect {
 const [byName, byId] = [orderBy<Site>(({ name }) => name), orderBy<PlanDevice>(({ id }) => id)];
 
 /** The fleet as the solver sees it. It is sorted, so that the order of discovery breaks no tie. */
-export function toSites({ nodes, tally, taken, sizingOn }: Prospect, roomIn: (account: Account) => number): Site[] {
+export function toSites(
+  { nodes, tally, taken, sizingOn }: Prospect,
+  mayHead: (node: string) => boolean,
+  roomIn: (account: Account) => number,
+): Site[] {
   const speedOf = speedsOf(nodes);
   const sites = nodes.map((node): Site => {
     const { name, ram, engine, links, isGuest } = node;
     const roomOn = (id: string): number => roomIn(tally.account(name, id));
     const devices = freeDevices(node, taken);
+    const footprint = mayHead(name) ? sizingOn(name)?.footprint : undefined;
     return {
       name,
       listed: devices.map(({ id }) => id),
@@ -66,7 +71,8 @@ export function toSites({ nodes, tally, taken, sizingOn }: Prospect, roomIn: (ac
           ASSUMED_SPEED.Cpu,
         ),
       },
-      footprint: sizingOn(name)?.footprint,
+      mayHead: footprint !== undefined,
+      footprint,
       build: engine?.splitsOverNodes ? engine.version : undefined,
       linkTo(peer) {
         const { problem, latencyMicroseconds = 0, bytesPerSecond } = links.find((link) => link.node === peer) ?? {};

@@ -179,7 +179,10 @@ describe("on any fleet", () => {
 
   test("each fix that a refusal names gives the model a home", () => {
     const seen = new Set();
-    for (const [seed, quest] of awkwardCases(300).filter(([, quest]) => !chooseHome(quest))) {
+    const locking = questFor([node("a", [24], withRam(64, { lockableBytes: 0 }))], dense(8), { mlock: true });
+    const long = questFor([node("a", [24])], dense(16), { contextLength: 65_536 });
+    const cases = [...awkwardCases(300), ["locking", locking], ["long", long]];
+    for (const [seed, quest] of cases.filter(([, quest]) => !chooseHome(quest))) {
       const resized = (change) => ({
         sizingOn: (name) => quest.sizingOn(name) && { footprint: quest.sizingOn(name).resize(change) },
       });

@@ -26,7 +26,8 @@ export interface Site {
   listed: string[];
   /** Its id is that of a seat if the two share their memory. */
   ram: { id: string; roomBytes: number; lockableBytes: number; bytesPerSecond: number };
-  /** The model as this node has sized it, which counts if it is the head. Without one it can only be a worker. */
+  mayHead: boolean;
+  /** If it may be the head, the model as it has sized it. */
   footprint?: Footprint;
   /** Sites work together only if they have the same. Absent if it works with none. */
   build?: string;

@@ -34,8 +34,7 @@ function firstOf(ranked: Team, count: number, passes: (candidate: Candidate) => 
 export function withinNode(attempt: Attempt, ranking: Ranking): Solution | undefined {
   const { anyWillDo } = attempt.problem;
   const [leastBytes, isExact] = [ranking.leastBytes(attempt.problem), isFew(ranking.largest)];
-  const mayFit = ({ site, bytes }: Candidate): boolean =>
-    site.footprint !== undefined && (isExact || bytes >= leastBytes(site));
+  const mayFit = ({ site, bytes }: Candidate): boolean => site.mayHead && (isExact || bytes >= leastBytes(site));
   const solutions = new Map<Site, Solution | undefined>();
   const fits = ({ site }: Candidate): boolean => {
     if (!solutions.has(site)) solutions.set(site, attempt.among([site]));

@@ -16,7 +16,13 @@ test.each([
   const seen = new Set();
   for (let seed = 0; seed < cases; seed++) {
     const quest = awkwardCase(1000 * devices + seed, { devices, blocks, isRamPlain: true });
-    const [found, best] = [solve(toSites(quest, unpinnedBytes), quest.spec), bruteForce(quest)];
+    const [found, best] = [
+      solve(
+        toSites(quest, () => true, unpinnedBytes),
+        quest.spec,
+      ),
+      bruteForce(quest),
+    ];
     expect(found && rankOf(quest, found.arrangement), `seed ${seed}`).toEqual(best?.rank);
     seen.add(!best ? "refused" : best.rank[0] ? "several nodes" : "one node");
     if (!found) continue;
