@@ -9,6 +9,7 @@ import { writeModel } from "../test/support/models.ts";
 import { debianLlama, debianLlamaMissing, defaultLlama } from "../test/support/programs.ts";
 import { median } from "./client.ts";
 import { BERTH, CONTENDERS, ROUTER } from "./contenders.ts";
+import { solverTables } from "./solver.ts";
 import { tunnelTable } from "./tunnel.ts";
 import { WORKLOADS } from "./workloads.ts";
 
@@ -18,7 +19,7 @@ const ROOM_FOR_ONE = { tiny: "180Mi", small: "850Mi", "1b": "2900Mi" };
 const { values: options } = parseArgs({
   options: { rounds: { type: "string", default: "3" }, only: { type: "string" }, "llama-cpp": { type: "string" } },
 });
-const IDS = [...WORKLOADS.map(({ id }) => id), "tunnel"];
+const IDS = [...WORKLOADS.map(({ id }) => id), "tunnel", "solver"];
 const chosen = options.only?.split(",") ?? IDS;
 if (!chosen.every((id) => IDS.includes(id))) throw new Error(`--only takes some of ${IDS}.`);
 const workloads = WORKLOADS.filter(({ id }) => chosen.includes(id));
@@ -79,6 +80,7 @@ if (chosen.includes("tunnel")) {
     hasRpc ? await tunnelTable(llama, Number(options.rounds)) : ["The tunnel was not measured: this build has no RPC."],
   );
 }
+if (chosen.includes("solver")) tables.push(solverTables());
 
 const version = /version: .*/.exec(
   spawnSync(join(llama, "llama-server"), ["--version"], { encoding: "utf8" }).stderr,

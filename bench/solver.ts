@@ -1,5 +1,4 @@
 // How long the planner takes to split a model, and how near its shortlist comes to the best.
-import { fileURLToPath } from "node:url";
 import { GiB, sum } from "../src/api/units.ts";
 import { sizeFor } from "../src/gguf/sizing.ts";
 import { chooseHome } from "../src/planner/choice.ts";
@@ -177,5 +176,3 @@ export const solverTables = () => [
   "",
   ...table(["the shortlist beside the best, on 7–10 devices", "result"], gapRows()),
 ];
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) console.log(solverTables().join("\n"));

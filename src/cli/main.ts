@@ -4,7 +4,7 @@ import manifest from "../../package.json" with { type: "json" };
 import { messageOf } from "../api/errors.ts";
 import { inviteCommand, keysCommand } from "./admin-commands.ts";
 import { agentCommand } from "./agent-command.ts";
-import { planCommand } from "./plan-command.ts";
+import { planCommand } from "./plan/command.ts";
 import { gatewayCommand, guardianCommand, operatorCommand } from "./programs.ts";
 import { upCommand } from "./up/command.ts";
 

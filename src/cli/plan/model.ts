@@ -1,17 +1,17 @@
 import { resolve } from "node:path";
-import { readOnce, type Sources } from "../agent/models/bundle.ts";
-import { Downloads } from "../agent/models/downloads.ts";
-import { ModelFolders } from "../agent/models/folders.ts";
-import { Web, type WebRequest, type WebResponse } from "../agent/models/web.ts";
-import { NO_PROJECTOR } from "../api/model-placement.ts";
-import { isUnderWay } from "../api/readiness.ts";
-import { fileSource, localPathOf } from "../api/source.ts";
-import { formatDuration } from "../api/units.ts";
-import type { Anatomy } from "../gguf/extras.ts";
-import { partsOf } from "../gguf/parts.ts";
-import type { ModelPaths } from "../llama/arguments.ts";
-import type { LlamaBuild } from "../llama/build.ts";
-import type { PlanOptions } from "./plan-options.ts";
+import { readOnce, type Sources } from "../../agent/models/bundle.ts";
+import { Downloads } from "../../agent/models/downloads.ts";
+import { ModelFolders } from "../../agent/models/folders.ts";
+import { Web, type WebRequest, type WebResponse } from "../../agent/models/web.ts";
+import { NO_PROJECTOR } from "../../api/model-placement.ts";
+import { isUnderWay } from "../../api/readiness.ts";
+import { fileSource, localPathOf } from "../../api/source.ts";
+import { formatDuration } from "../../api/units.ts";
+import type { Anatomy } from "../../gguf/extras.ts";
+import { partsOf } from "../../gguf/parts.ts";
+import type { ModelPaths } from "../../llama/arguments.ts";
+import type { LlamaBuild } from "../../llama/build.ts";
+import type { PlanOptions } from "./options.ts";
 
 export interface ReadModel {
   anatomy: Anatomy;

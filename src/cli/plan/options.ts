@@ -1,4 +1,4 @@
-import type { PlacementSpec } from "../api/model-placement.ts";
+import type { PlacementSpec } from "../../api/model-placement.ts";
 
 export interface GivenDevice {
   node: string;

@@ -1,8 +1,8 @@
-import { groupBy } from "../api/collections.ts";
-import { CPU, kindOfDevice } from "../api/gpu-node.ts";
-import type { LlamaBuild } from "../llama/build.ts";
-import type { PlanNode } from "../planner/fleet.ts";
-import type { PlanOptions } from "./plan-options.ts";
+import { groupBy } from "../../api/collections.ts";
+import { CPU, kindOfDevice } from "../../api/gpu-node.ts";
+import type { LlamaBuild } from "../../llama/build.ts";
+import type { PlanNode } from "../../planner/fleet.ts";
+import type { PlanOptions } from "./options.ts";
 
 const USUAL_BACKEND = "CUDA";
 

@@ -1,19 +1,19 @@
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { CPU } from "../api/gpu-node.ts";
-import type { Home, Memory } from "../api/model-placement.ts";
-import { runSettings, sizeFor } from "../gguf/sizing.ts";
-import { CURRENT_FLAGS, devicesOn, llamaArguments, workerArguments, workerNodes } from "../llama/arguments.ts";
-import { LlamaBuild } from "../llama/build.ts";
-import { arrange } from "../planner/charges.ts";
-import { chooseHome, type Quest } from "../planner/choice.ts";
-import { explainMisfit, type Misfit } from "../planner/misfit.ts";
-import { Tally } from "../planner/tally.ts";
-import { findIn } from "../runtime/programs.ts";
-import { imagineFleet } from "./plan-fleet.ts";
-import { readModel } from "./plan-model.ts";
-import type { PlanOptions } from "./plan-options.ts";
+import { CPU } from "../../api/gpu-node.ts";
+import type { Home, Memory } from "../../api/model-placement.ts";
+import { runSettings, sizeFor } from "../../gguf/sizing.ts";
+import { CURRENT_FLAGS, devicesOn, llamaArguments, workerArguments, workerNodes } from "../../llama/arguments.ts";
+import { LlamaBuild } from "../../llama/build.ts";
+import { arrange } from "../../planner/charges.ts";
+import { chooseHome, type Quest } from "../../planner/choice.ts";
+import { explainMisfit, type Misfit } from "../../planner/misfit.ts";
+import { Tally } from "../../planner/tally.ts";
+import { findIn } from "../../runtime/programs.ts";
+import { imagineFleet } from "./fleet.ts";
+import { readModel } from "./model.ts";
+import type { PlanOptions } from "./options.ts";
 
 interface Common extends Pick<Home, "shards"> {
   contextLength: number;

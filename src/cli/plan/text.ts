@@ -1,7 +1,7 @@
-import { formatBytes } from "../api/units.ts";
-import { layerRanges } from "../planner/charges.ts";
+import { formatBytes } from "../../api/units.ts";
+import { layerRanges } from "../../planner/charges.ts";
 import type { Fit, Plan } from "./plan.ts";
-import { formatTable } from "./table.ts";
+import { formatTable } from "../table.ts";
 
 const quoted = (word: string): string => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
 

@@ -1,7 +1,7 @@
 import { Command, InvalidArgumentError, Option } from "commander";
-import { messageOf } from "../api/errors.ts";
-import { integer, path, repeatable, size } from "./options.ts";
-import type { GivenDevice, PlanOptions } from "./plan-options.ts";
+import { messageOf } from "../../api/errors.ts";
+import { integer, path, repeatable, size } from "../options.ts";
+import type { GivenDevice, PlanOptions } from "./options.ts";
 
 const BAD_INPUT = 2;
 
@@ -40,7 +40,7 @@ export const planCommand = (): Command =>
     .option("--json", "print JSON")
     .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : BAD_INPUT))
     .action(async (model: string, options: PlanOptions) => {
-      const [{ plan }, { formatPlan }] = await Promise.all([import("./plan.ts"), import("./plan-text.ts")]);
+      const [{ plan }, { formatPlan }] = await Promise.all([import("./plan.ts"), import("./text.ts")]);
       try {
         const answer = await plan(model, options);
         console.log(options.json ? JSON.stringify(answer, null, 2) : formatPlan(answer));
