@@ -51,10 +51,13 @@ export function describeProjector(name: string, parts: readonly Header[]): Proje
     [metadata.get("clip.projector_type"), metadata.get("clip.vision.projector_type")].find(
       (name) => typeof name === "string",
     ) ?? "";
+  const tensors = parts.flatMap((part) => part.tensors);
+  // In LLaVA's files, this key is about the encoder as it was trained, and no matrix has that width.
+  const stated = most("projection_dim");
   return {
     fileBytes: fileBytesOf(parts),
-    weightsBytes: bytesOf(parts.flatMap(({ tensors }) => tensors)),
-    modelWidth: most("projection_dim"),
+    weightsBytes: bytesOf(tensors),
+    modelWidth: tensors.some((tensor) => tensor.name.startsWith("mm.") && tensor.shape.includes(stated)) ? stated : 0,
     patches: Math.max(
       Math.ceil(most("image_size") / (most("patch_size") || 1)) ** 2,
       FIXED_SIZE.test(type) ? 0 : /^qwen/.test(type) ? 16_384 : 4096,

@@ -7,8 +7,10 @@ import { afterAll, expect, test } from "vitest";
 import { u32, u64 } from "./writer.ts";
 import { writeModel } from "../../test/support/models.ts";
 import { ModelProblem } from "../api/readiness.ts";
+import { arrange, onOneDevice } from "../planner/charges.ts";
 import { readHeader } from "./header.ts";
 import { describeModel } from "./shape.ts";
+import { sizeFor } from "./sizing.ts";
 
 const dir = mkdtempSync(join(tmpdir(), "berth-test-"));
 afterAll(() => rmSync(dir, { recursive: true }));
@@ -63,8 +65,10 @@ test("no damage to a header gives anything but a model or a refusal", async () =
       for (const [at, byte] of damage) start[at] = byte;
       const outcome = await read(start, tiny.length)
         .then((header) => describeModel("m.gguf", [header]))
+        .then((model) => sizeFor({ model, adapters: [] }, { parallel: 4, kvCache: "f16" }).footprint)
+        .then((footprint) => arrange(footprint, onOneDevice(footprint, "Cpu")).memory)
         .catch((error) => error);
-      return outcome instanceof ModelProblem || Number.isFinite(outcome.weightsBytes);
+      return outcome instanceof ModelProblem || Number.isFinite(outcome.totalBytes);
     },
   );
   await fc.assert(property, { seed: 1, numRuns: 1000 });

@@ -17,6 +17,13 @@ export interface Layer {
   stateElements: number;
 }
 
+/** The ways in which builds of the engine differ in memory. */
+export interface BuildTraits {
+  hasBlas: boolean;
+  /** Its checkpoints hold only a sliding window, its masks are in half precision, and its embeddings need no logits. */
+  isLean: boolean;
+}
+
 /** All that sizing and starting a model need from its headers. */
 export interface Shape {
   kind: ModelKind;
@@ -38,6 +45,8 @@ export interface Shape {
   isFamiliar: boolean;
   trainedContext: number;
   layers: Layer[];
+  /** The sliding window that the header names, even if it does not say which layers have it. */
+  window?: number;
   width: number;
   feedForwardWidth: number;
   vocabulary: number;
@@ -45,6 +54,8 @@ export interface Shape {
   tokenizerEntries: number;
   causal: boolean;
   pooling: "None" | "Last" | "Other";
+  /** Of the build that is to run it. Without them, the worst is assumed. */
+  build?: BuildTraits;
 }
 
 const MAX_LAYERS = 1024;
@@ -122,6 +133,7 @@ export function describeModel(name: string, parts: readonly Header[]): Shape {
     trainedContext: number("context_length") || 2 ** 31 - 1,
     // A cache that the header does not describe is taken to be that of plain attention, and never to be nothing.
     layers: hasCache ? layers : layers.map((layer) => ({ ...layer, kvElements: 2 * width })),
+    window: number("attention.sliding_window") || undefined,
     width,
     feedForwardWidth: Math.max(
       number("feed_forward_length") ?? 4 * width,

@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
+import { GiB, MiB } from "../api/units.ts";
+import { arrange, onOneDevice } from "../planner/charges.ts";
 import { describeModel } from "./shape.ts";
-import { estimateMemory, runSettings } from "./sizing.ts";
+import { dryRunSettings, footprintOf, kvScaleFrom, runSettings } from "./sizing.ts";
 
 const SPEC = { parallel: 4, kvCache: "f16" };
 const tensor = (name) => ({ name, shape: [512, 1000], type: { name: "F16" }, elements: 512_000, bytes: 1_024_000 });
@@ -14,8 +16,13 @@ function shapeOf(keys, family = "llama", tensors = ["token_embd.weight", "output
   return describeModel("m.gguf", [{ metadata, tensors: tensors.map(tensor), fileBytes: 1 }]);
 }
 
-const estimate = (shape, spec = {}, device = "Cpu") =>
-  estimateMemory(shape, runSettings(shape, { ...SPEC, ...spec }), device);
+function arranged(model, spec = {}, device = "Cpu", kvScale = undefined) {
+  const settings = runSettings(model, { ...SPEC, ...spec });
+  const footprint = footprintOf({ model, adapters: [] }, settings, { kvScale, excessBytes: {} });
+  return arrange(footprint, onOneDevice(footprint, device));
+}
+
+const estimate = (...given) => arranged(...given).charge.device;
 
 test("the context is 8192, or the trained length if less", () => {
   expect(runSettings(shapeOf({}), SPEC).context).toBe(8192);
@@ -46,7 +53,9 @@ test("a recurrent layer holds state for each slot, whatever the context", () => 
 test("a GPU is not charged the input embeddings, unless the output layer shares them", () => {
   expect(estimate(shapeOf({}), {}, "Gpu").weightsBytes).toBe(1_024_000);
   expect(estimate(shapeOf({}, "llama", ["token_embd.weight"]), {}, "Gpu").weightsBytes).toBe(1_024_000);
+  expect(arranged(shapeOf({}), {}, "Gpu").charge.host.weightsBytes).toBe(1_024_000);
   expect(estimate(shapeOf({})).weightsBytes).toBe(2_048_000);
+  expect(estimate(shapeOf({}, "llama", ["token_embd.weight"])).weightsBytes).toBe(1_024_000);
 });
 
 test("the kind of model follows from its header", () => {
@@ -73,4 +82,43 @@ test("sliding layers have their own window and head size, and shared layers no c
     "gemma4",
   );
   expect(estimate(shape).kvBytes).toBe(((4 * 512 + 512) * 512 + 8192 * 1024) * 2);
+});
+
+test("an unknown family is uncertain until a dry run, and a cache that its header hides is not taken for none", () => {
+  const shape = shapeOf({ "attention.head_count": 0 }, "novel");
+  expect(arranged(shape).memory).toMatchObject({ uncertain: true, kvBytes: 4 * 8192 * 2 * 512 * 2 });
+  const { uncertain, kvBytes } = arranged(shape, {}, "Cpu", 0.5).memory;
+  expect([uncertain, kvBytes]).toEqual([undefined, 4 * 8192 * 512 * 2]);
+});
+
+test("a dry run that agrees to the MiB changes nothing", () => {
+  const shape = shapeOf({}, "novel");
+  const settings = runSettings(shape, { ...SPEC, kvCache: "q4_0", contextLength: 1024 });
+  expect(kvScaleFrom(2 * MiB, shape, settings)).toBe(1);
+  expect(kvScaleFrom(4 * MiB, shape, settings)).toBe(2);
+});
+
+test("the dry run of a sliding window has the cells of a shared cache", () => {
+  const shape = shapeOf({ "attention.sliding_window": 1024 }, "novel");
+  expect(dryRunSettings(shape, runSettings(shape, SPEC))).toMatchObject({ slots: 1, microBatch: 3 * 1024 + 512 });
+  expect(dryRunSettings(shape, runSettings(shape, { ...SPEC, contextLength: 4096 }))).toMatchObject({ slots: 4 });
+});
+
+test("checkpoints are charged to RAM, also where only the dry run shows that layers slide", () => {
+  const ramOf = (family, kvScale, build = undefined) => {
+    const shape = { ...shapeOf({ "attention.sliding_window": 512 }, family), build };
+    return arranged(shape, {}, "Gpu", kvScale).memory.hostBytes;
+  };
+  const [plain, cellBytes] = [ramOf("novel", 1), 2 * 512 * 2];
+  expect(ramOf("gemma2", 1, { isLean: true }) - plain).toBe(2 * 4 * 512 * 2 * cellBytes);
+  expect(ramOf("gemma2", 1) - plain).toBe(0);
+  expect(ramOf("novel", 0.5, { isLean: true }) - plain).toBe(2 * 4 * 512 * 4 * cellBytes);
+});
+
+test("only a build with BLAS is charged an expanded matrix, and only on the CPU", () => {
+  const shape = shapeOf({ feed_forward_length: GiB / 2048 });
+  const saving = (device) =>
+    arranged(shape, {}, device).memory.totalBytes -
+    arranged({ ...shape, build: { hasBlas: false } }, {}, device).memory.totalBytes;
+  expect([saving("Cpu"), saving("Gpu")]).toEqual([GiB, 0]);
 });

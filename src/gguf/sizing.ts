@@ -18,17 +18,31 @@ export interface RunSettings {
 
 export type SizingSpec = Pick<PlacementSpec, "contextLength" | "parallel" | "kvCache">;
 
-/** Copies of a slot's sliding or recurrent state, in RAM, which let a conversation resume. The engine's default is 32. */
-export const CHECKPOINTS_PER_SLOT = 2;
+/**
+ * Copies of a slot's sliding or recurrent state, in RAM, which let a conversation resume. The engine's default is 32.
+ * Older builds would copy the whole sliding cache for each slot, so there a conversation resumes from its spare cells.
+ */
+export const checkpointsPerSlot = ({ window, build }: Shape): number => (window && !build?.isLean ? 0 : 2);
+
+/** The most tokens that a draft proposes at once. */
+export const DRAFT_TOKENS = 3;
 
 const KV_ELEMENT_BYTES: Record<KvCacheType, number> = { f16: 2, q8_0: 34 / 32, q4_0: 18 / 32 };
-const F32_BYTES = 4;
+const [F16_BYTES, F32_BYTES] = [2, 4];
 const DEFAULT_MICRO_BATCH = 512;
 const ENGINE_BASE_BYTES = 24 * MiB;
 /** Thread stacks, graphs, and the buffers of requests and of the CPU's matrix routines. */
 const SERVING_BYTES = 26 * MiB;
+/** A build with BLAS uses it from this many rows on, and first expands the whole matrix to single precision. */
+const BLAS_ROWS = 32;
+/** A slot's sampler lists every token with its logit and probability. */
+const CANDIDATE_BYTES = 12;
+/** glibc gives larger blocks back to the system as soon as they are freed. */
+const LARGEST_HEAP_BLOCK_BYTES = 32 * MiB;
 const WORKER_BASE_BYTES = 16 * MiB;
 const BYTES_PER_TOKENIZER_ENTRY = 176;
+/** The part of that which is freed once the header has been read, and which a second model uses again. */
+const HEADER_BYTES_PER_ENTRY = 48;
 /** A driver context with its kernels and pools. The observed peak replaces the estimate if it is greater. */
 const GPU_DRIVER_BYTES = 384 * MiB;
 const NO_CORRECTIONS: Corrections = { excessBytes: {} };
@@ -57,24 +71,34 @@ export function sizeFor(anatomy: Anatomy, spec: SizingSpec, corrections?: Correc
 
 export function footprintOf(anatomy: Anatomy, settings: RunSettings, corrections = NO_CORRECTIONS): Footprint {
   const { model, projector, draft } = anatomy;
-  const { microBatch, slots } = settings;
+  const { slots } = settings;
+  const microBatch = Math.min(settings.microBatch, padCells(settings.context));
+  const [kvScale, { hasBlas = true, isLean = false } = {}] = [corrections.kvScale ?? 1, model.build];
+  const isChat = model.kind === "Chat";
   const activations = microBatch * (4 * model.width + 3 * model.feedForwardWidth) * F32_BYTES;
-  // The attention mask is held in both single and half precision.
-  const mask = microBatch * (model.causal ? padCells(settings.context) : microBatch) * (F32_BYTES + 2);
-  const logitRowBytes = model.causal ? model.vocabulary * F32_BYTES : 0;
+  const maskCells = microBatch * (model.causal ? padCells(settings.context) : microBatch);
+  // The attention mask may be held in both single and half precision. Sending it to a worker takes copies.
+  const [mask, twoHalfMasks] = [maskCells * (F32_BYTES + F16_BYTES), 2 * maskCells * F16_BYTES];
+  const cpuMask = isLean && model.causal ? twoHalfMasks : mask;
+  const logitRowBytes = isChat || (model.causal && !isLean) ? model.vocabulary * F32_BYTES : 0;
   // Some builds reserve logits for a whole micro-batch. A GPU gives that memory at once; RAM only where it is touched.
-  const touchedRows = model.kind === "Chat" ? slots : microBatch;
+  const touchedRows = isChat ? slots * (draft ? 1 + DRAFT_TOKENS : 1) : microBatch;
+  const samplerBytes = isChat ? slots * model.vocabulary * CANDIDATE_BYTES : 0;
+  const servingBytes =
+    SERVING_BYTES + samplerBytes + touchedRows * logitRowBytes + checkpointBytes(model, settings, kvScale);
+  const widestRowBytes = Math.max(model.feedForwardWidth * F32_BYTES, touchedRows < BLAS_ROWS ? 0 : logitRowBytes);
+  const inboxBytes = Math.max(model.largestTensorBytes, bounded(twoHalfMasks));
   return {
-    units: unitsOf(anatomy, settings, corrections.kvScale ?? 1),
+    units: unitsOf(anatomy, settings, kvScale),
     inputBytes: model.inputBytes,
     tiedBytes: model.tiedBytes,
-    engineBytes: bounded(
-      engineProcessBytes(model) + SERVING_BYTES + touchedRows * logitRowBytes + checkpointBytes(model, settings),
-    ),
+    engineBytes: bounded(engineProcessBytes(model) + servingBytes),
     stagingBytes: bounded(mask + microBatch * model.width * F32_BYTES),
-    workerBytes: WORKER_BASE_BYTES + model.largestTensorBytes,
-    lastWorkerBytes: Math.max(0, model.outputBytes - model.largestTensorBytes),
-    computeBytes: { Cpu: bounded(activations + mask), Gpu: bounded(activations + mask + GPU_DRIVER_BYTES) },
+    scratchBytes: hasBlas ? bounded(model.width * widestRowBytes) : 0,
+    sendingBytes: 2 * Math.min(model.largestTensorBytes, LARGEST_HEAP_BLOCK_BYTES),
+    workerBytes: WORKER_BASE_BYTES + inboxBytes,
+    lastWorkerBytes: Math.max(0, model.outputBytes - inboxBytes),
+    computeBytes: { Cpu: bounded(activations + cpuMask), Gpu: bounded(activations + mask + GPU_DRIVER_BYTES) },
     logitsBytes: { Cpu: bounded(touchedRows * logitRowBytes), Gpu: bounded(microBatch * logitRowBytes) },
     streamingBytes: Math.max(...model.layers.map(({ weightsBytes }) => weightsBytes)),
     extras: [projector ? sizeProjector(projector) : [], draft ? sizeDraft(draft, settings) : []].flat(),
@@ -99,7 +123,18 @@ function unitsOf({ model, adapters }: Anatomy, settings: RunSettings, kvScale: n
   return [...blocks, { weightsBytes, expertBytes: 0, idleBytes: 0, kvBytes: 0 }];
 }
 
-/** How far the estimate is from the cache of the engine's dry run, which gives each slot a cache of its own. */
+/**
+ * The engine's dry run gives each slot a cache of its own, and so more cells for a sliding window than a shared cache
+ * has. One slot with a larger micro-batch has just as many.
+ */
+export function dryRunSettings({ window }: Shape, settings: RunSettings): RunSettings {
+  const { context, slots, microBatch } = settings;
+  return window && slidingCells(window, settings) < context
+    ? { ...settings, slots: 1, microBatch: window * (slots - 1) + microBatch }
+    : settings;
+}
+
+/** How far the estimate is from the cache of a dry run with these settings. */
 export function kvScaleFrom(dryRunBytes: number, { layers }: Shape, settings: RunSettings): number {
   const ofSlot = { ...settings, context: Math.ceil(settings.context / settings.slots), slots: 1 };
   const estimateBytes = settings.slots * sum(layers, (layer) => kvBytesOf(layer, ofSlot));
@@ -108,16 +143,24 @@ export function kvScaleFrom(dryRunBytes: number, { layers }: Shape, settings: Ru
   return agrees ? 1 : (dryRunBytes + MiB / 2) / estimateBytes;
 }
 
+const slidingCells = (window: number, { context, slots, microBatch }: RunSettings): number =>
+  padCells(Math.min(context, window * slots + microBatch));
+
 function kvBytesOf({ kvElements, window, stateElements }: Layer, settings: RunSettings): number {
-  const { context, slots, kvCache, microBatch } = settings;
-  const cells = padCells(window ? Math.min(context, window * slots + microBatch) : context);
-  return cells * kvElements * KV_ELEMENT_BYTES[kvCache] + stateElements * slots * F32_BYTES;
+  const cells = window ? slidingCells(window, settings) : padCells(settings.context);
+  return cells * kvElements * KV_ELEMENT_BYTES[settings.kvCache] + stateElements * settings.slots * F32_BYTES;
 }
 
-function checkpointBytes({ layers, kind }: Shape, { context, slots, kvCache }: RunSettings): number {
-  const ofLayer = ({ kvElements, window = 0, stateElements }: Layer): number =>
-    Math.min(window * slots, context) * kvElements * KV_ELEMENT_BYTES[kvCache] + stateElements * slots * F32_BYTES;
-  return kind === "Chat" ? CHECKPOINTS_PER_SLOT * sum(layers, ofLayer) : 0;
+function checkpointBytes(shape: Shape, settings: RunSettings, kvScale: number): number {
+  const { layers, kind, window = 0 } = shape;
+  if (kind !== "Chat") return 0;
+  const { context, slots, kvCache } = settings;
+  const known = layers.filter((layer) => layer.window);
+  // A dry run that found a smaller cache shows that layers slide, but not which.
+  const sliding = known.length === 0 && window > 0 && kvScale < 1 ? layers : known;
+  const cellBytes = sum(sliding, ({ kvElements }) => kvElements) * KV_ELEMENT_BYTES[kvCache];
+  const stateBytes = sum(layers, ({ stateElements }) => stateElements) * F32_BYTES;
+  return checkpointsPerSlot(shape) * (Math.min(slots * window, context) * cellBytes + slots * stateBytes);
 }
 
 function sizeProjector({ weightsBytes, patches, width, feedForwardWidth }: Projector): Extra {
@@ -134,8 +177,9 @@ function sizeDraft(model: Shape, settings: RunSettings): Extra {
   const alone = footprintOf({ model, adapters: [] }, settings);
   const shared = {
     ...alone,
-    engineBytes: alone.engineBytes - ENGINE_BASE_BYTES - SERVING_BYTES,
-    computeBytes: { ...alone.computeBytes, Gpu: alone.computeBytes.Cpu },
+    engineBytes:
+      alone.engineBytes - ENGINE_BASE_BYTES - SERVING_BYTES - model.tokenizerEntries * HEADER_BYTES_PER_ENTRY,
+    computeBytes: { ...alone.computeBytes, Gpu: alone.computeBytes.Gpu - GPU_DRIVER_BYTES },
   };
   const on = (kind: DeviceKind): Extra["charge"][DeviceKind] => arrange(shared, onOneDevice(shared, kind)).charge;
   return { name: "draft", charge: { Cpu: on("Cpu"), Gpu: on("Gpu") } };

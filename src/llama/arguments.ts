@@ -1,7 +1,7 @@
 import { CPU } from "../api/gpu-node.ts";
 import { sum } from "../api/units.ts";
 import type { Shape } from "../gguf/shape.ts";
-import { CHECKPOINTS_PER_SLOT, type RunSettings } from "../gguf/sizing.ts";
+import { checkpointsPerSlot, DRAFT_TOKENS, type RunSettings } from "../gguf/sizing.ts";
 import { anchorOf, type Arrangement } from "../planner/charges.ts";
 
 export interface ModelPaths {
@@ -63,8 +63,7 @@ export function llamaArguments(recipe: Recipe, wiring: Wiring): string[] {
     ["--model", paths.model],
     placementArguments(recipe.home, wiring),
     // Without a unified cache, the context would be divided among the slots.
-    [...contextArguments(settings), "--kv-unified"],
-    ["--batch-size", String((shape.kind === "Chat" ? 4 : 1) * settings.microBatch)],
+    [...contextArguments(shape, settings), "--kv-unified"],
     purposeArguments(shape),
     extraArguments(recipe, wiring),
     recipe.mlock ? lock : [],
@@ -72,13 +71,14 @@ export function llamaArguments(recipe: Recipe, wiring: Wiring): string[] {
     ifKnown("--fit", "off"),
     // The prompt cache would take up to 8 GiB of RAM that no ledger knows of.
     ifKnown("--cache-ram", "0"),
-    ifKnown("--ctx-checkpoints", String(CHECKPOINTS_PER_SLOT)),
+    ifKnown("--ctx-checkpoints", String(checkpointsPerSlot(shape))),
   ].flat();
 }
 
-export const contextArguments = ({ context, slots, kvCache, microBatch }: RunSettings): string[] => [
+export const contextArguments = ({ kind }: Shape, { context, slots, kvCache, microBatch }: RunSettings): string[] => [
   ...["--ctx-size", String(context), "--parallel", String(slots)],
   ...["--cache-type-k", kvCache, "--cache-type-v", kvCache, "--ubatch-size", String(microBatch)],
+  ...["--batch-size", String((kind === "Chat" ? 4 : 1) * microBatch)],
 ];
 
 /** What the engine calls the device of each shard. */
@@ -111,6 +111,10 @@ function extraArguments({ paths, settings, home }: Recipe, wiring: Wiring): stri
     ["--device-draft", gpu ?? "none", "--n-gpu-layers-draft", gpu ? "all" : "0"],
     ["--cache-type-k-draft", settings.kvCache, "--cache-type-v-draft", settings.kvCache],
     wiring.flags.has("--spec-type") ? ["--spec-type", "draft-simple"] : [],
+    // Each drafted token needs a row of logits. These are the defaults of newer builds.
+    wiring.flags.has("--spec-draft-n-max")
+      ? ["--spec-draft-n-max", String(DRAFT_TOKENS), "--spec-draft-p-min", "0"]
+      : [],
   ].flat();
   // The list is read as a row of CSV.
   const adapters = paths.adapters.map((path) => (/[",]/.test(path) ? `"${path.replaceAll('"', '""')}"` : path));

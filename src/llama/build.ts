@@ -2,8 +2,8 @@ import { execFile } from "node:child_process";
 import { writeFile } from "node:fs/promises";
 import { findIn, findOnPath } from "../runtime/programs.ts";
 import { contextArguments } from "./arguments.ts";
-import { kvScaleFrom, type RunSettings } from "../gguf/sizing.ts";
-import type { Shape } from "../gguf/shape.ts";
+import { dryRunSettings, kvScaleFrom, type RunSettings } from "../gguf/sizing.ts";
+import type { BuildTraits, Shape } from "../gguf/shape.ts";
 import { delimiter, dirname, isAbsolute, join } from "node:path";
 import { promisify } from "node:util";
 import { messageOf } from "../api/errors.ts";
@@ -20,6 +20,9 @@ export interface ListedDevice {
 /** What the loader and the GPU drivers read. The rest stays out: `LLAMA_ARG_*` would fill flags, and some run shells. */
 const INHERITED =
   /^(PATH|HOME|TMPDIR|(DY)?LD_LIBRARY_PATH|(GGML|CUDA|NVIDIA|VK|RADV|MESA|HIP|HSA|ROCR|ROCM|ONEAPI|SYCL|ZES|OMP|MKL|XDG)_.*)$/;
+
+/** The earliest build that has been measured to be lean. */
+const LEAN_FROM_BUILD = 11_669;
 
 const engineEnvironment = (program: string, env: NodeJS.ProcessEnv): NodeJS.ProcessEnv => ({
   ...Object.fromEntries(Object.entries(env).filter(([name]) => INHERITED.test(name))),
@@ -41,6 +44,7 @@ export class LlamaBuild {
   /** The RPC worker beside it. Absent if the build cannot split a model over machines. */
   workerProgram?: string;
   private readonly families = new Map<string, Promise<boolean>>();
+  private knownTraits?: Promise<BuildTraits>;
   private listing?: Promise<ListedDevice[]>;
 
   private constructor(
@@ -68,6 +72,14 @@ export class LlamaBuild {
       .finally(() => (this.listing = undefined)));
   }
 
+  traits(): Promise<BuildTraits> {
+    const isLean = Number(/\bbuild (\d+)/.exec(this.version)?.[1]) >= LEAN_FROM_BUILD;
+    return (this.knownTraits ??= this.ask("--list-devices").then(
+      (output) => ({ hasBlas: /^\s+BLAS:/m.test(output), isLean }),
+      () => ({ hasBlas: true, isLean }),
+    ));
+  }
+
   /** No flag lists the architectures, so the build is shown a file that has nothing else, and its refusal is read. */
   knowsFamily(family: string): Promise<boolean> {
     const probe = async (): Promise<boolean> => {
@@ -86,10 +98,11 @@ export class LlamaBuild {
   /** The KV cache that its dry run finds, over the estimate. Undefined if it has none, or that fails. */
   async kvScale(path: string, shape: Shape, settings: RunSettings): Promise<number | undefined> {
     const program = this.sibling("llama-fit-params");
-    const args = ["--model", path, "--device", "none", ...contextArguments(settings), "--fit-print", "on"];
+    const dry = dryRunSettings(shape, settings);
+    const args = ["--model", path, "--device", "none", ...contextArguments(shape, dry), "--fit-print", "on"];
     const output = program && (await this.run(program, args).catch(() => undefined));
     const contextMiB = /^Host \d+ (\d+) \d+/m.exec(output ?? "")?.[1];
-    return contextMiB === undefined ? undefined : kvScaleFrom(Number(contextMiB) * MiB, shape, settings);
+    return contextMiB === undefined ? undefined : kvScaleFrom(Number(contextMiB) * MiB, shape, dry);
   }
 
   private sibling(name: string): string | undefined {

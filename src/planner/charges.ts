@@ -53,6 +53,7 @@ export function chargeOf(footprint: Footprint, role: Role, from: number, to: num
   if (to === units.length)
     device.push({ weightsBytes: isHeadCpu ? -footprint.tiedBytes : 0, computeBytes: footprint.logitsBytes[kind] });
   if (to === units.length && !isOnHead) host.push({ computeBytes: footprint.lastWorkerBytes });
+  if (isHeadCpu) device.push({ computeBytes: footprint.scratchBytes });
   if (isOffloading && isOnHead && !isHeadCpu) device.push({ computeBytes: footprint.streamingBytes });
   if (isAnchor) {
     device.push(...footprint.extras.map(({ charge }) => charge[kind].device));
@@ -60,6 +61,7 @@ export function chargeOf(footprint: Footprint, role: Role, from: number, to: num
       weightsBytes: footprint.inputBytes + expertsIn(0, cpuExperts),
       computeBytes: footprint.engineBytes + (isHeadCpu ? 0 : footprint.stagingBytes),
     });
+    if (to - from < units.length) host.push({ computeBytes: footprint.sendingBytes });
     if (cpuExperts > 0) host.push({ computeBytes: footprint.computeBytes.Cpu });
   }
   return kind === "Cpu"

@@ -48,6 +48,10 @@ export interface Footprint extends Pick<Corrections, "excessBytes"> {
   engineBytes: number;
   /** Its RAM for the inputs of other devices. */
   stagingBytes: number;
+  /** Its RAM for the matrix routines, if it computes layers on its own CPU. */
+  scratchBytes: number;
+  /** What its heap keeps of the copies in which it sent tensors to other devices. */
+  sendingBytes: number;
   /** The RAM of an RPC worker, which takes in each tensor whole, and what the output layer adds to that. */
   workerBytes: number;
   lastWorkerBytes: number;

@@ -10,6 +10,17 @@ import { freePort } from "../../src/runtime/ports.ts";
 import { kilobyteField } from "../../src/runtime/process-table.ts";
 import { until } from "./processes.ts";
 
+/** The resident pages of those of a process's mappings that match. */
+export function mappedBytesOf(pid, matches) {
+  const mappings = readFileSync(`/proc/${pid}/smaps`, "utf8").split(/^(?=[0-9a-f]+-)/m);
+  return kilobyteField(mappings.filter(matches).join(""), "Rss") ?? 0;
+}
+
+/** `VmHWM` is its peak, and `VmRSS` what it has now. Libraries are left out: all processes share one cached copy. */
+export const ramBytesOf = (pid, field) =>
+  kilobyteField(readFileSync(`/proc/${pid}/status`, "utf8"), field) -
+  mappedBytesOf(pid, (mapping) => /^\S+ r-.p .*\.so/.test(mapping));
+
 function start(program, args, env) {
   const child = spawn(program, args, { env: { ...process.env, ...env }, cwd: "/" });
   const closed = once(child, "close");
@@ -17,12 +28,7 @@ function start(program, args, env) {
     pid: child.pid,
     log: "",
     hasEnded: () => child.exitCode !== null || child.signalCode !== null,
-    /** `VmHWM` is its peak, and `VmRSS` what it has now. Libraries are left out: all processes share one cached copy. */
-    ramBytes(field) {
-      const mappings = readFileSync(`/proc/${child.pid}/smaps`, "utf8").split(/^(?=[0-9a-f]+-)/m);
-      const libraries = mappings.filter((mapping) => /^\S+ r-.p .*\.so/.test(mapping)).join("");
-      return kilobyteField(readFileSync(`/proc/${child.pid}/status`, "utf8"), field) - kilobyteField(libraries, "Rss");
-    },
+    ramBytes: (field) => ramBytesOf(child.pid, field),
     stop: () => (child.kill("SIGKILL"), closed),
   };
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (running.log += text));

@@ -44,6 +44,8 @@ export const SHAPES = {
   // Its matrices are above the 10 MiB from which RPC workers cache them.
   wide: { arch: "llama", layers: 4, embd: 1024, ff: 10240, heads: 8, kv: 2 },
   embedding: { arch: "bert", layers: 2, embd: 128, ff: 256, heads: 4, kv: 4, context: 1024, pooling: 1 },
+  // It embeds with a decoder, as Qwen3-Embedding does.
+  pooled: { arch: "qwen3", layers: 2, embd: 256, ff: 768, heads: 4, kv: 2, qkNorm: true, pooling: 3 },
   rerank: { arch: "bert", layers: 2, embd: 128, ff: 256, heads: 4, kv: 4, context: 1024, ranks: true },
   unsupported: { arch: "no-such-family", layers: 8, embd: 256, ff: 768, heads: 4, kv: 2 },
 };

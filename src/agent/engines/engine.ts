@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import type { Shape } from "../../gguf/shape.ts";
+import type { BuildTraits, Shape } from "../../gguf/shape.ts";
 import type { RunSettings } from "../../gguf/sizing.ts";
 import type { Recipe } from "../../llama/arguments.ts";
 import type { EngineMemory } from "../../rpc/generated/berth.ts";
@@ -51,6 +51,7 @@ export interface Engine {
   readonly workerProgram?: string;
   /** Whether this build can load models of an architecture. */
   knowsFamily(family: string): Promise<boolean>;
+  traits(): Promise<BuildTraits>;
   /** The KV cache that its dry run finds, over the estimate. Undefined if it has none. */
   kvScale(path: string, shape: Shape, settings: RunSettings): Promise<number | undefined>;
   /** `workerOf` gives the address at which it reaches a node's shards. */

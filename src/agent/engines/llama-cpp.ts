@@ -26,6 +26,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
     flags,
     workerProgram,
     knowsFamily: (family) => build.knowsFamily(family),
+    traits: () => build.traits(),
     kvScale: (path, shape, settings) => build.kvScale(path, shape, settings),
 
     start(launch, workerOf) {

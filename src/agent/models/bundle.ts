@@ -1,6 +1,5 @@
 import { NO_PROJECTOR, type PlacementSpec } from "../../api/model-placement.ts";
 import { isUnderWay, ModelProblem, type NotReady } from "../../api/readiness.ts";
-import { isLocal } from "../../api/source.ts";
 import { sum } from "../../api/units.ts";
 import { describeAdapter, describeProjector, findMismatch, suitsModel } from "../../gguf/extras.ts";
 import type { Adapter, Anatomy, Projector } from "../../gguf/extras.ts";
@@ -85,7 +84,8 @@ export class Bundle {
   }
 
   private followProjector(): ModelFiles<Projector> | undefined {
-    const named = this.sources.projector ?? this.model.state.projector;
+    const found = this.model.download?.hasStrayProjector ? undefined : this.model.state.projector;
+    const named = this.sources.projector ?? found;
     const source = named === NO_PROJECTOR ? undefined : named;
     if (this.projector && this.projector.source !== source) {
       this.projector.files.close();
@@ -97,17 +97,26 @@ export class Bundle {
   }
 
   /** One that nobody named must not keep a model from answering. */
-  private isStray({ state }: ModelFiles<Projector>, model: Shape | undefined): boolean {
-    if (this.sources.projector !== undefined) return false;
-    if (state.shape) return !model || !suitsModel(state.shape, model);
-    const mayPass = !state.whole && (isUnderWay(state.notReady) || state.notReady.reason === "DownloadFailed");
-    return !mayPass || (isLocal(this.sources.source) && !model);
+  private isStray({ state, download }: ModelFiles<Projector>): boolean {
+    const model = this.model.state.shape;
+    if (this.sources.projector !== undefined || !model) return false;
+    if (state.shape && !suitsModel(state.shape, model)) return true;
+    if (state.whole) return false;
+    return download ? ["InvalidModel", "SourceNotFound"].includes(state.notReady.reason) : !isUnderWay(state.notReady);
+  }
+
+  /** A stray in a folder is still watched, since it may be mended. One in a repository is given up. */
+  private usableProjector(): ModelFiles<Projector> | undefined {
+    const found = this.followProjector();
+    if (!found || !this.isStray(found)) return found;
+    this.model.download?.disownProjector();
+    this.followProjector();
+    return undefined;
   }
 
   private combine(): BundleState {
     const { draft, adapters } = this;
-    const [model, found] = [this.model.state.shape, this.followProjector()];
-    const projector = found && !this.isStray(found, model) ? found : undefined;
+    const [model, projector] = [this.model.state.shape, this.usableProjector()];
     const members = [this.model, projector ?? [], draft ?? [], adapters].flat();
     const isRead = members.every(({ state }) => state.shape);
     const anatomy =
@@ -149,7 +158,7 @@ const describeFor =
   ({ engine }: Stores): Describe<Shape> =>
   async (name, headers) => {
     const shape = describeModel(name, headers);
-    if (await engine.knowsFamily(shape.family)) return shape;
+    if (await engine.knowsFamily(shape.family)) return { ...shape, build: await engine.traits?.() };
     const cause = `has the architecture "${shape.family}", which the node's llama.cpp (${engine.version}) does not know`;
     throw new ModelProblem("InvalidModel", `${name} ${cause}. Use a newer build.`);
   };

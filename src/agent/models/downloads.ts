@@ -27,6 +27,8 @@ type Manifest = z.infer<typeof manifestSchema>;
 export class Download {
   /** Called as bytes arrive, whichever placement is fetching them. */
   readonly progressListeners = new Set<(receivedBytes: number) => void>();
+  /** Whether the projector that was found beside the files has proved to be of no use to them. */
+  hasStrayProjector = false;
   private readonly manifest: StoredFile<Manifest>;
   private turn: Promise<unknown> = Promise.resolve();
 
@@ -81,6 +83,15 @@ export class Download {
     return fetched;
   }
 
+  /** It leaves the manifest too, or the model would need the network after every restart. */
+  disownProjector(): void {
+    this.hasStrayProjector = true;
+    this.turn = this.turn
+      .then(() => this.manifest.readIfWhole())
+      .then((manifest) => manifest && this.manifest.write({ files: manifest.files }))
+      .catch(() => undefined);
+  }
+
   private async fetchMissing({ files, projector }: Resolved, access: Access): Promise<void> {
     access.signal.throwIfAborted();
     await mkdir(this.dir, { recursive: true, mode: 0o700 });
@@ -95,7 +106,9 @@ export class Download {
       if (!isSame) await rm(partialPath(path), { force: true });
       if (!isSame || (await sizeOf(path)) !== file.bytes) await rm(path, { force: true });
     }
-    await this.manifest.write(manifestSchema.parse({ files, projector }));
+    await this.manifest.write(
+      manifestSchema.parse({ files, projector: this.hasStrayProjector ? undefined : projector }),
+    );
 
     for (const [index, { path, file }] of jobs.entries()) {
       if ((await sizeOf(path)) !== undefined) continue;

@@ -75,8 +75,9 @@ export class ModelFolders {
   /** For a model that `open` has accepted. */
   async projectorFor(path: string): Promise<string | undefined> {
     const names = await readdir(dirname(path)).catch(() => []);
-    const neighbours = names.filter((name) => !name.startsWith(".")).map((name) => join(dirname(path), name));
-    return projectorBeside(path, neighbours);
+    const visible = names.filter((name) => !name.startsWith("."));
+    const name = projectorBeside(path, visible);
+    return name && join(dirname(path), name);
   }
 
   /** Fails if a folder cannot be read, which must not be taken for its being empty. */

@@ -31,7 +31,7 @@ export interface Demand {
 export interface Stores {
   folders: ModelFolders;
   downloads: Downloads;
-  engine: Pick<Engine, "version" | "knowsFamily">;
+  engine: Pick<Engine, "version" | "knowsFamily"> & Partial<Pick<Engine, "traits">>;
 }
 
 export const AWAITING_HOME: NotReady = { reason: "Preparing", message: "Waiting for a home." };
@@ -78,6 +78,11 @@ export class ModelFiles<T> {
     return this.state.whole ? stampOf(this.state.parts) : undefined;
   }
 
+  /** Absent for a file in a model folder. */
+  get download(): Download | undefined {
+    return "download" in this.location ? this.location.download : undefined;
+  }
+
   update(demand: Demand): void {
     if (JSON.stringify(demand) === JSON.stringify(this.demand)) return;
     this.demand = demand;
@@ -107,12 +112,12 @@ export class ModelFiles<T> {
       const [demand, receivedBefore] = [this.demand, this.receivedBytes()];
       let waitMs = RECHECK_MS;
       try {
-        if (!(await this.findLocal()) && "download" in this.location) await this.fetch(this.location.download, signal);
+        if (!(await this.findLocal()) && this.download) await this.fetch(this.download, signal);
         failures = 0;
       } catch (error) {
         if (signal.aborted) continue;
         failures = this.receivedBytes() > receivedBefore && !(error instanceof WrongHash) ? 1 : failures + 1;
-        if ("download" in this.location) waitMs = retryDelay(error, failures);
+        if (this.download) waitMs = retryDelay(error, failures);
         this.remote = undefined;
         this.fail(error);
       }
@@ -183,7 +188,7 @@ export class ModelFiles<T> {
   }
 
   private fail(error: unknown): void {
-    const isRemote = "download" in this.location;
+    const isRemote = this.download !== undefined;
     const { reason, message } =
       error instanceof ModelProblem
         ? error

@@ -304,6 +304,8 @@ export interface Shape {
   tokenizerEntries: number;
   causal: boolean;
   pooling: Shape_Pooling;
+  window?: number | undefined;
+  build?: BuildTraits | undefined;
 }
 
 export const Shape_Pooling = { None: "None", Last: "Last", Other: "Other" } as const;
@@ -343,6 +345,11 @@ export function shape_PoolingToNumber(object: Shape_Pooling): number {
     default:
       throw new globalThis.Error("Unrecognized enum value " + object + " for enum Shape_Pooling");
   }
+}
+
+export interface BuildTraits {
+  hasBlas: boolean;
+  isLean: boolean;
 }
 
 export interface Layer {
@@ -2814,6 +2821,8 @@ function createBaseShape(): Shape {
     tokenizerEntries: 0,
     causal: false,
     pooling: Shape_Pooling.None,
+    window: undefined,
+    build: undefined,
   };
 }
 
@@ -2875,6 +2884,12 @@ export const Shape: MessageFns<Shape> = {
     }
     if (message.pooling !== Shape_Pooling.None) {
       writer.uint32(152).int32(shape_PoolingToNumber(message.pooling));
+    }
+    if (message.window !== undefined) {
+      writer.uint32(161).double(message.window);
+    }
+    if (message.build !== undefined) {
+      BuildTraits.encode(message.build, writer.uint32(170).fork()).join();
     }
     return writer;
   },
@@ -3042,6 +3057,79 @@ export const Shape: MessageFns<Shape> = {
             }
 
             message.pooling = shape_PoolingFromJSON(reader.int32());
+            continue;
+          }
+          case 20: {
+            if (tag !== 161) {
+              break;
+            }
+
+            message.window = reader.double();
+            continue;
+          }
+          case 21: {
+            if (tag !== 170) {
+              break;
+            }
+
+            message.build = BuildTraits.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseBuildTraits(): BuildTraits {
+  return { hasBlas: false, isLean: false };
+}
+
+export const BuildTraits: MessageFns<BuildTraits> = {
+  encode(message: BuildTraits, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.hasBlas !== false) {
+      writer.uint32(8).bool(message.hasBlas);
+    }
+    if (message.isLean !== false) {
+      writer.uint32(16).bool(message.isLean);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): BuildTraits {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseBuildTraits();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 8) {
+              break;
+            }
+
+            message.hasBlas = reader.bool();
+            continue;
+          }
+          case 2: {
+            if (tag !== 16) {
+              break;
+            }
+
+            message.isLean = reader.bool();
             continue;
           }
         }
