@@ -1,6 +1,13 @@
 import { join } from "node:path";
 import { CPU } from "../../api/gpu-node.ts";
-import { devicesOn, engineNames, llamaArguments, selectDevices, workerArguments } from "../../llama/arguments.ts";
+import {
+  devicesOn,
+  engineNames,
+  llamaArguments,
+  selectDevices,
+  workerArguments,
+  workerNodes,
+} from "../../llama/arguments.ts";
 import type { LlamaBuild } from "../../llama/build.ts";
 import { anchorOf } from "../../planner/charges.ts";
 import type { Child, Children, Command } from "../../runtime/children.ts";
@@ -8,6 +15,9 @@ import { freePort, LOOPBACK } from "../../runtime/ports.ts";
 import type { Engine } from "./engine.ts";
 import { LlamaServer } from "./llama-server.ts";
 import { LlamaWorker } from "./llama-worker.ts";
+
+/** By default OpenMP's threads spin for milliseconds after their work, just when the tunnel needs a core to pass it on. */
+const TAKING_TURNS = { GOMP_SPINCOUNT: "3000" };
 
 /** `selectors` are those of the node's GPUs. */
 export function llamaCppEngine(build: LlamaBuild, children: Children, selectors: Record<string, string>): Engine {
@@ -45,14 +55,21 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
       ];
       // Builds without --mmproj-device read this.
       const projectorEnv = paths.projector && { MTMD_BACKEND_DEVICE: nameOf(anchorOf(home)?.device ?? CPU) };
-      const child = spawn([program, ...args], { ...env, ...projectorEnv });
+      const child = spawn([program, ...args], {
+        ...env,
+        ...projectorEnv,
+        ...(workerNodes(home).length > 0 && TAKING_TURNS),
+      });
       return new LlamaServer(child, socket, launch, engineNames(home, { nameOf }));
     },
 
     async startWorker(devices, cacheDir) {
       const [{ nameOf, env }, port] = [selectDevices(devices, selectors), await freePort()];
       const args = [...workerArguments(devices.map(nameOf), LOOPBACK, port), ...(cacheDir ? ["--cache"] : [])];
-      return new LlamaWorker(spawn([workerProgram ?? "", ...args], { ...env, LLAMA_CACHE: cacheDir }), port);
+      return new LlamaWorker(
+        spawn([workerProgram ?? "", ...args], { ...env, ...TAKING_TURNS, LLAMA_CACHE: cacheDir }),
+        port,
+      );
     },
   };
 }

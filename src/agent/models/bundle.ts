@@ -6,6 +6,7 @@ import type { Adapter, Anatomy, Projector } from "../../gguf/extras.ts";
 import { describeModel, type Shape } from "../../gguf/shape.ts";
 import type { ModelPaths } from "../../llama/arguments.ts";
 import type { Download as Progress } from "../../rpc/generated/berth.ts";
+import { NO_NAMESPACE } from "./downloads.ts";
 import type { LocalFile } from "./folders.ts";
 import { AWAITING_HOME, ModelFiles, type Demand, type Describe, type Stores } from "./model-files.ts";
 
@@ -170,8 +171,7 @@ export function readOnce(sources: Sources, stores: Stores, signal: AbortSignal):
       bundle.close();
       resolve(bundle.state);
     };
-    // No namespace has this name, so no other's downloads are found.
-    const bundle = new Bundle("_", sources, { housed: false, needsToken: false }, stores, () => {
+    const bundle = new Bundle(NO_NAMESPACE, sources, { housed: false, needsToken: false }, stores, () => {
       const { state } = bundle;
       if (state.whole || state.anatomy || !isUnderWay(state.notReady)) finish();
     });

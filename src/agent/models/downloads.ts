@@ -127,6 +127,9 @@ export class Download {
   }
 }
 
+/** For a source of which only the header is read. No namespace has this name, so no other's downloads are found. */
+export const NO_NAMESPACE = "_";
+
 /** Downloads are kept apart by namespace: one that could not fetch a model cannot use another's copy. */
 export class Downloads {
   private readonly known = new Map<string, Download>();
@@ -149,7 +152,7 @@ export class Downloads {
         .slice(0, 80) ?? "";
     const dir = join(this.root, namespace, `${label}-${hash.slice(0, 16)}`);
     const download = this.known.get(dir) ?? new Download(this.web, origin, dir);
-    this.known.set(dir, download);
+    if (namespace !== NO_NAMESPACE) this.known.set(dir, download);
     return download;
   }
 }

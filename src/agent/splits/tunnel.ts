@@ -4,7 +4,7 @@ import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { request } from "node:https";
 import { connect, createServer, type AddressInfo, type Socket } from "node:net";
-import { pipeline } from "node:stream";
+import { MiB } from "../../api/units.ts";
 import type { Peer } from "../../rpc/generated/berth.ts";
 import { nameOf, type Identity } from "../../rpc/identity.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
@@ -16,6 +16,7 @@ export const ECHO_PATH = "/echo";
 
 const HEADERS = { connection: "upgrade", upgrade: "berth-tunnel" };
 export const CONNECT_TIMEOUT_MS = 5000;
+const MOST_BUFFERED_BYTES = 2 * MiB;
 const ECHO_IDLE_MS = 10_000;
 
 export const identityOfPeer = ({ node, membership }: Peer): Identity => ({ role: "agent", node, membership });
@@ -23,11 +24,27 @@ export const identityOfPeer = ({ node, membership }: Peer): Identity => ({ role:
 /** A split may be idle for hours, and a firewall forgets a connection that is silent. */
 const tune = (socket: Socket): Socket => socket.setNoDelay().setKeepAlive(true, 10_000);
 
+/**
+ * As `pipe`, but what arrives in one turn of the event loop leaves in one write. The engine sends each command in three
+ * pieces, and TLS hands over a token's logits in dozens, and every write would wake the next process.
+ */
+function pump(from: Socket, to: Socket): void {
+  from.on("data", (chunk: Buffer) => {
+    if (to.writableCorked === 0) {
+      to.cork();
+      setImmediate(() => to.uncork());
+    }
+    if (!to.write(chunk) && to.writableLength > MOST_BUFFERED_BYTES) from.pause();
+  });
+  to.on("drain", () => from.resume());
+  from.on("error", () => undefined).once("close", () => to.destroySoon());
+  from.resume();
+}
+
 /** When either ends, so does the other. */
 function splice(one: Socket, other: Socket): void {
-  const end = (): void => [one, other].forEach((socket) => socket.destroy());
-  pipeline(one, other, end);
-  pipeline(other, one, end);
+  pump(one, other);
+  pump(other, one);
 }
 
 export async function openTunnel(peer: Peer, keyring: Keyring, path: string): Promise<Socket> {
