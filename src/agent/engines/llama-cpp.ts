@@ -17,7 +17,7 @@ import { LlamaServer } from "./llama-server.ts";
 import { LlamaWorker } from "./llama-worker.ts";
 
 /** By default OpenMP's threads spin for milliseconds after their work, just when the tunnel needs a core to pass it on. */
-const TAKING_TURNS = { GOMP_SPINCOUNT: "3000" };
+const TAKING_TURNS = { GOMP_SPINCOUNT: "10000" };
 
 /** `selectors` are those of the node's GPUs. */
 export function llamaCppEngine(build: LlamaBuild, children: Children, selectors: Record<string, string>): Engine {
