@@ -149,7 +149,13 @@ function compare(random) {
   const fleet = unlikeFleet(random, layout);
   const quest = questFor(fleet, modelOf(random, fleetGiB(fleet) * random.between(0.2, 0.92)));
   const sites = toSites(quest, () => true, unpinnedBytes);
-  const { headAt } = new Attempt({ mostCpuExperts: 0, offloadsLayers: false, mlock: false, anyWillDo: false });
+  const { headAt } = new Attempt({
+    mostCpuExperts: 0,
+    offloadsLayers: false,
+    hasWorkers: true,
+    mlock: false,
+    anyWillDo: false,
+  });
   const best = bestOf(sites.map((site) => fillExactly(headAt(site), placesOf(sites))));
   return { best, found: solve(sites, quest.spec) };
 }

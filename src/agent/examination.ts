@@ -6,12 +6,16 @@ import type { Examination, ExamineRequest } from "../rpc/generated/berth.ts";
 import { EXAMINE_TIMEOUT_MS } from "../rpc/sizing.ts";
 import { within } from "../runtime/time.ts";
 import { cgroupLimitBytes, hostMemoryBytes, lockableBytes, systemReserveBytes } from "./devices/host-memory.ts";
-import { readOnce } from "./models/bundle.ts";
+import { readOnce, type BundleState, type Sources } from "./models/bundle.ts";
+import type { Stores } from "./models/model-files.ts";
 import type { Node } from "./node.ts";
 import { describeSizing, deviceUse } from "./report.ts";
 
 /** A driver that takes longer leaves its last reading to stand. */
 const MEASURE_TIMEOUT_MS = 3000;
+const MOST_READINGS = 4;
+
+let readings = 0;
 
 /** What the guard tools need of this node, and of one model on it. It loads and downloads nothing. */
 export async function examine(node: Node, { specJson, uid }: ExamineRequest): Promise<Examination> {
@@ -19,7 +23,7 @@ export async function examine(node: Node, { specJson, uid }: ExamineRequest): Pr
   const measuring = within(monitor.measureAll(), MEASURE_TIMEOUT_MS, () => new Error()).catch(() => undefined);
   const model = node.models.get(uid);
   const spec = model?.spec ?? (specJson ? placementSpecSchema.parse(JSON.parse(specJson)) : undefined);
-  const state = model?.files.state ?? (spec && (await readOnce(spec, stores, AbortSignal.timeout(EXAMINE_TIMEOUT_MS))));
+  const state = model?.files.state ?? (spec && (await readIfFree(spec, stores)));
   await measuring;
   const runs = node.arbiter.list().filter(({ id, phase }) => model && id.startsWith(`${uid}/`) && phase === "resident");
   return {
@@ -41,6 +45,17 @@ export async function examine(node: Node, { specJson, uid }: ExamineRequest): Pr
     devices: deviceUse(node),
     libraryPath: await libraryPathOf(engine.program),
   };
+}
+
+/** Any viewer may ask, and a header can take 64 MiB and the time to parse it. */
+async function readIfFree(sources: Sources, stores: Stores): Promise<BundleState> {
+  if (readings >= MOST_READINGS)
+    return {
+      whole: false,
+      notReady: { reason: "Preparing", message: "The node is reading others. Ask again shortly." },
+    };
+  readings += 1;
+  return readOnce(sources, stores, AbortSignal.timeout(EXAMINE_TIMEOUT_MS)).finally(() => (readings -= 1));
 }
 
 const explain = (notReady: NotReady): NotReady =>

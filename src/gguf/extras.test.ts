@@ -6,6 +6,7 @@ test("a projector is matched to a model by name, or by being the only pair in it
   const beside = (...others) => projectorBeside("d/gemma-Q4_K_M.gguf", ["d/gemma-Q4_K_M.gguf", ...others]);
   expect(beside("d/gemma-Q8_0.gguf", "d/mmproj-BF16.gguf", "d/mmproj-F16.gguf")).toBe("d/mmproj-F16.gguf");
   expect(beside("d/mmproj-model-f16.gguf")).toBe("d/mmproj-model-f16.gguf");
+  expect(beside("d/gemma-UD-TQ1_0.gguf", "d/gemma.imatrix.gguf", "d/mmproj-F16.gguf")).toBe("d/mmproj-F16.gguf");
   expect(beside("d/qwen.gguf", "d/gemma.mmproj-Q8_0.gguf")).toBe("d/gemma.mmproj-Q8_0.gguf");
   expect(beside("d/qwen.gguf", "d/mmproj-F16.gguf")).toBeUndefined();
   expect(beside("d/mmproj-qwen-F16.gguf")).toBeUndefined();

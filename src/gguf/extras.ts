@@ -10,6 +10,8 @@ export interface Projector {
   weightsBytes: number;
   /** The width of the language model that it is for. 0 if it does not say. */
   modelWidth: number;
+  /** The dimensions of the tensors after its encoder, of which its model's width is one. */
+  outputWidths: number[];
   /** The most patches that it encodes at once. */
   patches: number;
   width: number;
@@ -58,6 +60,9 @@ export function describeProjector(name: string, parts: readonly Header[]): Proje
     fileBytes: fileBytesOf(parts),
     weightsBytes: bytesOf(tensors),
     modelWidth: tensors.some((tensor) => tensor.name.startsWith("mm.") && tensor.shape.includes(stated)) ? stated : 0,
+    outputWidths: [
+      ...new Set(tensors.filter((tensor) => !/^[va]\./.test(tensor.name)).flatMap(({ shape }) => shape)),
+    ].slice(0, 64),
     patches: Math.max(
       Math.ceil(most("image_size") / (most("patch_size") || 1)) ** 2,
       FIXED_SIZE.test(type) ? 0 : /^qwen/.test(type) ? 16_384 : 4096,

@@ -1,5 +1,5 @@
 import { ModelProblem } from "../api/readiness.ts";
-import { formatBytes, MiB } from "../api/units.ts";
+import { formatBytes, MiB, sum } from "../api/units.ts";
 import { Cursor, OutOfBytes } from "./cursor.ts";
 import { TENSOR_TYPES, type TensorType } from "./types.ts";
 
@@ -24,6 +24,7 @@ export interface Tensor {
 export interface Header {
   metadata: Map<string, Value>;
   tensors: Tensor[];
+  headerBytes: number;
   fileBytes: number;
 }
 
@@ -73,6 +74,20 @@ export async function readHeader(file: FileStart): Promise<Header> {
   }
 }
 
+/** The parts of one model, which together may have no more than one file may. */
+export async function readHeaders(parts: readonly FileStart[]): Promise<Header[]> {
+  const headers: Header[] = [];
+  for (const part of parts) {
+    headers.push(await readHeader(part));
+    const entries = sum(headers, ({ tensors, metadata }) => tensors.length + metadata.size);
+    if (entries > 2 * MAX_ENTRIES || sum(headers, ({ headerBytes }) => headerBytes) > MAX_HEADER_BYTES) {
+      const limits = `${formatBytes(MAX_HEADER_BYTES)} and ${2 * MAX_ENTRIES} entries`;
+      throw new ModelProblem("InvalidModel", `${part.name} takes its model's headers past their limit of ${limits}.`);
+    }
+  }
+  return headers;
+}
+
 function parseHeader(cursor: Cursor, fileBytes: number): Header {
   checkFormat(cursor);
   const [tensorCount, keyCount] = [cursor.u64(), cursor.u64()];
@@ -89,7 +104,7 @@ function parseHeader(cursor: Cursor, fileBytes: number): Header {
   if (end > fileBytes) {
     throw new Defect(`is truncated: its tensors need ${end} bytes, and it has ${fileBytes}. Fetch it again`);
   }
-  return { metadata, tensors: records.map(({ tensor }) => tensor), fileBytes };
+  return { metadata, tensors: records.map(({ tensor }) => tensor), headerBytes: cursor.position, fileBytes };
 }
 
 function checkFormat(cursor: Cursor): void {

@@ -23,7 +23,7 @@ export const stemOf = (path: string): string =>
     .replace(PART, "")
     .replace(/\.gguf$/i, "");
 
-const QUANTIZATION = /(^|[-_.])(ud-)?(i?q\d\w*|b?fp?\d\d|mxfp4\w*)(?=$|[-.])/g;
+const QUANTIZATION = /(^|[-_.])(ud-)?([it]?q\d\w*|b?fp?\d\d|mxfp4\w*)(?=$|[-.])/g;
 
 /** What the files of one model have in common, whatever their quantisation. */
 const baseName = (path: string): string =>
@@ -32,14 +32,17 @@ const baseName = (path: string): string =>
     .replace(QUANTIZATION, "")
     .replace(/mmproj(-model)?|[^a-z0-9]/g, "");
 
+export const isProjectorFile = (path: string): boolean => /mmproj[^/]*\.gguf$/i.test(path);
+
 /** The projector among a model's neighbours: one named after it, or a nameless one if it has no other model to go with. */
 export function projectorBeside(model: string, neighbours: readonly string[]): string | undefined {
-  const projectors = neighbours.filter((path) => /mmproj[^/]*\.gguf$/i.test(path));
+  const projectors = neighbours.filter(isProjectorFile);
   if (projectors.length === 0) return undefined;
   const name = baseName(model);
-  const isAlone = neighbours.filter(isModelFile).every((other) => baseName(other) === name);
+  const models = neighbours.filter((path) => isModelFile(path) && !/imatrix(_\w+)?$/i.test(stemOf(path)));
+  const isAlone = models.every((other) => baseName(other) === name);
   return projectors
-    .filter((path) => baseName(path) === name || (isAlone && name.startsWith(baseName(path))))
+    .filter((path) => baseName(path) === name || (isAlone && name.includes(baseName(path))))
     .sort(
       orderBy(
         (path) => baseName(path) !== name,

@@ -18,6 +18,7 @@ export interface Role {
   isAnchor: boolean;
   /** Whether the arrangement keeps weights in RAM for want of room on its GPUs. */
   isOffloading: boolean;
+  hasWorkers: boolean;
   cpuExperts: number;
 }
 
@@ -61,7 +62,7 @@ export function chargeOf(footprint: Footprint, role: Role, from: number, to: num
       weightsBytes: footprint.inputBytes + expertsIn(0, cpuExperts),
       computeBytes: footprint.engineBytes + (isHeadCpu ? 0 : footprint.stagingBytes),
     });
-    if (to - from < units.length) host.push({ computeBytes: footprint.sendingBytes });
+    if (role.hasWorkers) host.push({ computeBytes: footprint.sendingBytes });
     if (cpuExperts > 0) host.push({ computeBytes: footprint.computeBytes.Cpu });
   }
   return kind === "Cpu"
@@ -86,10 +87,19 @@ export const offloadsLayers = (arrangement: Arrangement): boolean =>
 export function arrange(footprint: Footprint, arrangement: Arrangement): Arranged {
   const { head, cpuExperts = 0 } = arrangement;
   const [anchor, isOffloading] = [anchorOf(arrangement), cpuExperts > 0 || offloadsLayers(arrangement)];
+  const hasWorkers = arrangement.shards.some(({ node }) => node !== head);
   let next = 0;
   const charged = arrangement.shards.map((shard) => {
     const { node, device, layers } = shard;
-    const role = { node, device, isOnHead: node === head, isAnchor: shard === anchor, isOffloading, cpuExperts };
+    const role = {
+      node,
+      device,
+      isOnHead: node === head,
+      isAnchor: shard === anchor,
+      isOffloading,
+      hasWorkers,
+      cpuExperts,
+    };
     const charge = chargeOf(footprint, role, next, (next += layers));
     const hostBytes = totalOf(charge.host);
     return {

@@ -4,7 +4,7 @@ import { formatBytes, GiB, MiB } from "../api/units.ts";
 import { arrange, wholeOn } from "./charges.ts";
 import { canHouse, type Quest } from "./choice.ts";
 import type { PlanDevice, PlanNode } from "./fleet.ts";
-import type { PlanSizing } from "./footprint.ts";
+import type { Extra, Footprint, PlanSizing } from "./footprint.ts";
 import { memo } from "./memo.ts";
 import { hasOverrides } from "./solver/overrides.ts";
 import { Tally } from "./tally.ts";
@@ -23,10 +23,14 @@ export function findFixes(quest: Quest, nearest: Spot): string[] {
   const { spec, nodes, sizingOn } = quest;
   const fitsWith = (change: Partial<Quest>): boolean => canHouse({ ...quest, ...change });
   const fitsAs = (change: Partial<Quest["spec"]>): boolean => fitsWith({ spec: { ...spec, ...change } });
-  const fitsResized = (change: Parameters<PlanSizing["resize"]>[0]): boolean => {
-    const resized = memo((old: PlanSizing | undefined) => old && { ...old, footprint: old.resize(change) });
+  const fitsSized = (size: (old: PlanSizing) => Footprint): boolean => {
+    const resized = memo((old: PlanSizing | undefined) => old && { ...old, footprint: size(old) });
     return fitsWith({ sizingOn: (node) => resized(sizingOn(node)) });
   };
+  const fitsResized = (change: Parameters<PlanSizing["resize"]>[0]): boolean => fitsSized((old) => old.resize(change));
+  const fitsWithout = (extra: Extra["name"]): boolean =>
+    nearest.sizing.footprint.extras.some(({ name }) => name === extra) &&
+    fitsSized(({ footprint }) => ({ ...footprint, extras: footprint.extras.filter(({ name }) => name !== extra) }));
 
   const steps = Math.ceil(nearest.sizing.context / CONTEXT_STEP);
   const cut = firstTrue(1, steps - 1, (count) => fitsResized({ contextLength: (steps - count) * CONTEXT_STEP }));
@@ -42,6 +46,8 @@ export function findFixes(quest: Quest, nearest: Spot): string[] {
     cut !== undefined && `lower contextLength to ${(steps - cut) * CONTEXT_STEP}`,
     kvCache && `set kvCache to ${kvCache}`,
     cpuOffload && `set cpuOffload to ${cpuOffload}`,
+    fitsWithout("projector") && "set projector to none",
+    fitsWithout("draft") && "remove draft",
     fitsWith({ tally: new Tally(nodes) }) && "unpin other models",
     !hasOverrides(spec) && oneMoreDevice(quest, nearest),
   ].filter((fix) => typeof fix === "string");

@@ -50,7 +50,7 @@ export interface Footprint extends Pick<Corrections, "excessBytes"> {
   stagingBytes: number;
   /** Its RAM for the matrix routines, if it computes layers on its own CPU. */
   scratchBytes: number;
-  /** What its heap keeps of the copies in which it sent tensors to other devices. */
+  /** What its heap keeps of the copies in which it sent tensors to workers. */
   sendingBytes: number;
   /** The RAM of an RPC worker, which takes in each tensor whole, and what the output layer adds to that. */
   workerBytes: number;

@@ -80,11 +80,10 @@ function reuniteHomes(quest: Quest): Home[] {
 
 function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], tally: Tally): ModelPlan {
   const { spec, findings } = model;
-  // Nodes that failed stay asked until the chosen ones have answered, or they would be forgotten and chosen again.
+  // What nodes have found stays known until the chosen ones have answered, or one that failed would be chosen again.
   const complete = (homes: Home[]): ModelPlan => {
     const isConfirmed = homes.every(({ head }) => findings.has(head));
-    const failed = isConfirmed ? [] : [...findings.keys()].filter((node) => hasFailedOn(model, node)).sort();
-    return { homes, inspectors: failed, surveys: [] };
+    return { homes, inspectors: isConfirmed ? [] : [...findings.keys()].sort(), surveys: [] };
   };
   if (kept.length === spec.replicas) return complete(kept);
 

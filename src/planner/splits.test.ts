@@ -303,3 +303,9 @@ describe("a refusal", () => {
     expect(refusal([node("a", [24]), node("b", [16, 16])], dense(200), lone).availableBytes).toBe(32 * GiB);
   });
 });
+
+test("a model that fits without its projector is told so", () => {
+  const projector = { weightsBytes: 4 * GiB, patches: 1024, width: 1024, feedForwardWidth: 4096 };
+  const quest = questFor([node("a", [12])], anatomyOf(Array(8).fill(1), { projector }));
+  expect(explainMisfit(quest).fixes).toContain("set projector to none");
+});

@@ -102,8 +102,12 @@ describe("with a real llama.cpp on two nodes", () => {
   });
 
   test.skipIf(debianLlamaMissing)("the commands of a split over nodes run, with the planned layers", async () => {
-    const code_content = "Llama('chat.gguf', n_ctx=22_000)";
-    const { best } = await call("plan_tensor_split", { code_content });
+    // The shortest of these contexts that no one node holds.
+    let code_content, best;
+    for (let thousands = 10; thousands < 60 && !(best?.shards.length > 1); thousands += 2) {
+      code_content = `Llama('chat.gguf', n_ctx=${thousands}_000)`;
+      ({ best } = await call("plan_tensor_split", { code_content }));
+    }
     const launch = await call("synthesize_launch_args", { code_content });
     expect([launch.workers.length, codesOf(launch)]).toEqual([1, ["rpc_unauthenticated"]]);
     await runWorker(launch.workers[0].command);

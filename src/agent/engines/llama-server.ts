@@ -40,7 +40,9 @@ export class LlamaServer implements EngineProcess {
     this.output = new Output(child, (line) => this.onLine(line));
     this.ended = child.ended.then(async (how) => {
       rm(socket, { force: true }).catch(() => undefined);
-      return `The engine of ${launch.name} ${how}.${this.isKilled ? "" : await this.output.quote()}`;
+      const advice =
+        launch.paths.projector && !this.isReady ? " If its projector is the cause, set projector to none." : "";
+      return `The engine of ${launch.name} ${how}.${advice}${this.isKilled ? "" : await this.output.quote()}`;
     });
   }
 

@@ -101,7 +101,7 @@ export class Bundle {
   private isStray({ state, download }: ModelFiles<Projector>): boolean {
     const model = this.model.state.shape;
     if (this.sources.projector !== undefined || !model) return false;
-    if (state.shape && !suitsModel(state.shape, model)) return true;
+    if (state.shape && !(suitsModel(state.shape, model) && state.shape.outputWidths.includes(model.width))) return true;
     if (state.whole) return false;
     return download ? ["InvalidModel", "SourceNotFound"].includes(state.notReady.reason) : !isUnderWay(state.notReady);
   }

@@ -3,7 +3,7 @@ import type { PlacementSpec } from "../../api/model-placement.ts";
 import { ModelProblem, type NotReady } from "../../api/readiness.ts";
 import { fileSource, parseSource } from "../../api/source.ts";
 import { formatBytes, sum } from "../../api/units.ts";
-import { readHeader, type FileStart, type Header } from "../../gguf/header.ts";
+import { readHeaders, type FileStart, type Header } from "../../gguf/header.ts";
 import type { Download as Progress } from "../../rpc/generated/berth.ts";
 import { backoff, Changes } from "../../runtime/time.ts";
 import type { Engine } from "../engines/engine.ts";
@@ -45,9 +45,7 @@ const stampOf = (parts: readonly LocalFile[]): string => parts.map(({ stamp }) =
 export type Describe<T> = (name: string, headers: Header[]) => T | Promise<T>;
 
 export async function readDescription<T>(parts: readonly FileStart[], describe: Describe<T>): Promise<T> {
-  const headers: Header[] = [];
-  for (const part of parts) headers.push(await readHeader(part));
-  return describe(parts[0]?.name ?? "", headers);
+  return describe(parts[0]?.name ?? "", await readHeaders(parts));
 }
 
 /** One source's files on this node: finds or fetches them, and keeps watching, so that a mended fault clears itself. */

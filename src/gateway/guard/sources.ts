@@ -2,6 +2,7 @@ import { posix } from "node:path";
 import { NO_PROJECTOR, placementSpecSchema, type PlacementSpec } from "../../api/model-placement.ts";
 import { fileSource, SOURCE } from "../../api/source.ts";
 import { formatList } from "../../api/units.ts";
+import { isProjectorFile } from "../../gguf/parts.ts";
 import { brief, elementBytes, type Invocation, type PastedFiles } from "./paste/invocation.ts";
 
 export type Sources = Pick<PlacementSpec, "source" | "projector" | "draft" | "adapters">;
@@ -39,11 +40,9 @@ export function locate({ files, program }: Invocation, paths: readonly string[])
   const source = model === undefined ? hubSource(files) : fileSource(model);
   if (source === undefined)
     return { problem: "The paste names no model file or Hugging Face repository that Berth can read." };
-  // Projectors are not among the listed files, so one is looked for beside its model.
-  const beside = (pasted: string): string =>
-    model === undefined || model === files.model
-      ? posix.resolve(posix.dirname(model ?? "/"), posix.isAbsolute(pasted) ? pasted : posix.basename(pasted))
-      : posix.join(posix.dirname(model), posix.basename(pasted));
+  // Projectors are not among the listed files, so one is looked for beside its model. No other file may be named so.
+  const beside = (pasted: string): string | undefined =>
+    model && isProjectorFile(pasted) ? posix.join(posix.dirname(model), posix.basename(pasted)) : undefined;
   // Only llama.cpp's own download brings a projector unasked.
   const unnamed = model === undefined && files.findsProjector && program !== "python" ? undefined : NO_PROJECTOR;
   const sources = {

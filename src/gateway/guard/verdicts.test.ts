@@ -156,6 +156,8 @@ describe("locking", () => {
 
 test("a file is found by its name, then by its folders, and a tie is not guessed", async () => {
   const find = async (flags) => locate(await readPaste(`llama-server ${flags}`), ["/m/x/a.gguf", "/m/y/a.gguf"]);
+  expect((await find("-m $HOME/y/a.gguf --mmproj /m/hidden.gguf")).problem).toContain("No file in the model folders");
+  await expect(find(`-m a.gguf ${"x ".repeat(2001)}`)).rejects.toThrow("up to 2000 words");
   expect((await find("-m $HOME/y/a.gguf --mmproj ~/mmproj.gguf")).sources).toMatchObject({
     source: "file:///m/y/a.gguf",
     projector: "file:///m/y/mmproj.gguf",

@@ -2,7 +2,7 @@ import { orderBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
-import { homesOf, MAX_SHARDS, needsLocalFiles, nodesOf } from "../../api/model-placement.ts";
+import { homesOf, MAX_SHARDS, MODEL_PLACEMENTS, needsLocalFiles, nodesOf } from "../../api/model-placement.ts";
 import type { Home, ModelPlacement, PlacementSpec } from "../../api/model-placement.ts";
 import { localPathOf } from "../../api/source.ts";
 import { formatList, sum } from "../../api/units.ts";
@@ -54,12 +54,13 @@ export class GuardService {
     question: GuardQuestion,
     decide: (evidence: Evidence) => T,
   ): Promise<T & { unreachable: string[] }> {
+    const visible = await this.visibleNodes(caller);
     const subject = await this.subjectOf(caller, question);
-    const { asked, candidates, homes, notes } = chooseNodes(await this.visibleNodes(caller), subject, question);
+    const { asked, candidates, homes, notes } = chooseNodes(visible, subject, question);
     const answers = (await Promise.all(asked.map((node) => this.ask(node, subject).catch(() => [])))).flat();
     const spec = answers.find((answer) => answer.spec)?.spec ?? subject.spec;
     // A download is the same everywhere, so one node reads its header for all.
-    const common = needsLocalFiles(spec) ? undefined : await this.sizeOnce(answers, spec);
+    const common = needsLocalFiles(spec) ? undefined : await this.sizeOnce(answers, spec, subject);
     const witnesses = answers.map((answer) => ({
       ...toWitness(answer),
       sizing: answer.examination.sizing ?? common?.sizing,
@@ -88,6 +89,7 @@ export class GuardService {
       throw new BerthError("invalid_request", "Give either `model` or `code_content`.");
     const placement = await this.directory.find(caller, model);
     const { spec, metadata } = placement;
+    await this.rights.require(caller, "get", MODEL_PLACEMENTS, metadata);
     const specOn: Subject["specOn"] = () => Promise.resolve({ spec, notes: [] });
     return { name: metadata.name, uid: metadata.uid, spec, homes: homesOf(placement), specOn };
   }
@@ -125,10 +127,18 @@ export class GuardService {
     return [{ ...found, node, examination: await this.agents.examine(nameOf(node), spec, subject.uid) }];
   }
 
-  private async sizeOnce(answers: readonly Answer[], spec: PlacementSpec): Promise<Examination | undefined> {
+  private async sizeOnce(
+    answers: readonly Answer[],
+    spec: PlacementSpec,
+    { uid, homes: [home] }: Subject,
+  ): Promise<Examination | undefined> {
     const known = answers.find(({ examination }) => examination.sizing);
     if (known || !answers[0]) return known?.examination;
-    return this.agents.examine(nameOf(answers[0].node), spec).catch(() => undefined);
+    // Its head has the files, and so needs neither the network nor a token.
+    const asked = home
+      ? this.agents.examine(home.head, undefined, uid)
+      : this.agents.examine(nameOf(answers[0].node), spec);
+    return asked.catch(() => undefined);
   }
 
   private tallyOf(witnesses: readonly Witness[], uid: string): Tally {

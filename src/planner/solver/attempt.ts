@@ -15,7 +15,7 @@ export class Attempt {
   readonly shortlist = new Set<Site>();
 
   private readonly costsOf = memo((footprint: Footprint) =>
-    memo((cpuExperts: number) => new Costs(footprint, cpuExperts, this.problem.offloadsLayers)),
+    memo((cpuExperts: number) => new Costs(footprint, cpuExperts, this.problem)),
   );
 
   /** Undefined for a node that cannot be the head. */

@@ -2,7 +2,7 @@ import { kindOfDevice } from "../../api/gpu-node.ts";
 import { spotOf } from "../../api/model-placement.ts";
 import { chargeOf, type Role } from "../charges.ts";
 import { totalOf, type Footprint } from "../footprint.ts";
-import type { Seat } from "./problem.ts";
+import type { Problem, Seat } from "./problem.ts";
 
 /** What a seat is charged besides its units. The `last` figures stand in for the others if it has the last unit. */
 export interface Overhead {
@@ -36,7 +36,7 @@ export class Costs {
   constructor(
     readonly footprint: Footprint,
     readonly cpuExperts: number,
-    private readonly offloadsLayers: boolean,
+    private readonly problem: Pick<Problem, "offloadsLayers" | "hasWorkers">,
   ) {
     this.units = footprint.units.length;
     this.isCorrected = Object.keys(footprint.excessBytes).length > 0;
@@ -77,7 +77,16 @@ export class Costs {
 
   private roleOf({ node, id }: Seat, standing: Standing): Role {
     const { cpuExperts } = this;
+    const { offloadsLayers, hasWorkers } = this.problem;
     const [isOnHead, isAnchor] = [standing !== "remote", standing === "anchor"];
-    return { node, device: id, isOnHead, isAnchor, isOffloading: cpuExperts > 0 || this.offloadsLayers, cpuExperts };
+    return {
+      node,
+      device: id,
+      isOnHead,
+      isAnchor,
+      isOffloading: cpuExperts > 0 || offloadsLayers,
+      hasWorkers,
+      cpuExperts,
+    };
   }
 }

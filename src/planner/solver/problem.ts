@@ -42,6 +42,8 @@ export interface Problem {
   mostCpuExperts: number;
   /** Whether the first layers stay there whole. */
   offloadsLayers: boolean;
+  /** Whether it spans nodes. */
+  hasWorkers: boolean;
   mlock: boolean;
   /** Whether the first solution found ends the search. */
   anyWillDo: boolean;

@@ -24,7 +24,7 @@ export class Ranking {
     sites: readonly Site[],
     private readonly footprint: Footprint,
   ) {
-    this.costs = new Costs({ ...footprint, excessBytes: {} }, 0, false);
+    this.costs = new Costs({ ...footprint, excessBytes: {} }, 0, { offloadsLayers: false, hasWorkers: false });
     const candidates = sites.map((site) => this.rate(site));
     this.largest = candidates.toSorted((a, b) => b.bytes - a.bytes);
     this.widest = this.largest.toSorted((a, b) => b.widestBytes - a.widestBytes);

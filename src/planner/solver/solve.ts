@@ -13,7 +13,9 @@ export interface Solved extends Solution {
   shortlist: string[];
 }
 
-type Method = (attempt: Attempt) => Solution | undefined;
+interface Method extends Pick<Problem, "hasWorkers"> {
+  search: (attempt: Attempt) => Solution | undefined;
+}
 
 /**
  * The devices, order and layer counts with the least predicted time per token. One node comes before several. Within
@@ -27,10 +29,10 @@ export function solve(sites: readonly Site[], wishes: Wishes, anyWillDo = false)
     wishes.cpuOffload === "Never" ? 0 : footprint.units.findLastIndex(({ expertBytes }) => expertBytes > 0) + 1;
   const plain = { mostCpuExperts: 0, offloadsLayers: false, mlock: wishes.mlock ?? false, anyWillDo };
 
-  for (const method of methodsFor(sites, footprint, wishes)) {
+  for (const { search, hasWorkers } of methodsFor(sites, footprint, wishes)) {
     const tryWith = (change: Partial<Problem>): Solved | undefined => {
-      const attempt = new Attempt({ ...plain, ...change });
-      const solution = method(attempt);
+      const attempt = new Attempt({ ...plain, hasWorkers, ...change });
+      const solution = search(attempt);
       return solution && { ...solution, shortlist: [...attempt.shortlist].map(({ name }) => name) };
     };
     const withExperts = (): Solved | undefined => {
@@ -61,12 +63,16 @@ function lightestOf(sites: readonly Site[]): Footprint | undefined {
 function methodsFor(sites: readonly Site[], footprint: Footprint, wishes: Wishes): Method[] {
   if (hasOverrides(wishes)) {
     const orders = namedOrders(wishes, sites).filter((order) => mayWorkTogether(order, wishes));
-    return [(attempt) => bestOf(orders.map((order) => solveInOrder(attempt, order, wishes)))];
+    const hasWorkers = orders.some((order) => order.some(({ site }) => site !== order[0]?.site));
+    return [{ hasWorkers, search: (attempt) => bestOf(orders.map((order) => solveInOrder(attempt, order, wishes))) }];
   }
   const apart = (site: Site): Site[] => site.seats.map((seat) => ({ ...site, seats: [seat] }));
   const ranking = new Ranking(wishes.split === "Never" ? sites.flatMap(apart) : sites, footprint);
   const searches = wishes.split === "Auto" ? [withinNode, acrossNodes] : [withinNode];
-  return searches.map((search) => (attempt) => search(attempt, ranking));
+  return searches.map((search) => ({
+    hasWorkers: search === acrossNodes,
+    search: (attempt) => search(attempt, ranking),
+  }));
 }
 
 function mayWorkTogether(order: readonly Place[], { split }: Wishes): boolean {

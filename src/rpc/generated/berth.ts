@@ -367,6 +367,7 @@ export interface Projector {
   patches: number;
   width: number;
   feedForwardWidth: number;
+  outputWidths: number[];
 }
 
 export interface Adapter {
@@ -3236,7 +3237,7 @@ export const Layer: MessageFns<Layer> = {
 };
 
 function createBaseProjector(): Projector {
-  return { fileBytes: 0, weightsBytes: 0, modelWidth: 0, patches: 0, width: 0, feedForwardWidth: 0 };
+  return { fileBytes: 0, weightsBytes: 0, modelWidth: 0, patches: 0, width: 0, feedForwardWidth: 0, outputWidths: [] };
 }
 
 export const Projector: MessageFns<Projector> = {
@@ -3258,6 +3259,13 @@ export const Projector: MessageFns<Projector> = {
     }
     if (message.feedForwardWidth !== 0) {
       writer.uint32(49).double(message.feedForwardWidth);
+    }
+    if (message.outputWidths.length !== 0) {
+      writer.uint32(58).fork();
+      for (const v of message.outputWidths) {
+        writer.double(v);
+      }
+      writer.join();
     }
     return writer;
   },
@@ -3322,6 +3330,24 @@ export const Projector: MessageFns<Projector> = {
 
             message.feedForwardWidth = reader.double();
             continue;
+          }
+          case 7: {
+            if (tag === 57) {
+              message.outputWidths.push(reader.double());
+
+              continue;
+            }
+
+            if (tag === 58) {
+              const end2 = reader.uint32() + reader.pos;
+              while (reader.pos < end2) {
+                message.outputWidths.push(reader.double());
+              }
+
+              continue;
+            }
+
+            break;
           }
         }
         if ((tag & 7) === 4 || tag === 0) {

@@ -1,4 +1,5 @@
 // What people put in front of llama.cpp: wrappers, and containers.
+import { BerthError } from "../../../api/errors.ts";
 import { known, type Call, type Surroundings, type Word } from "./call.ts";
 
 const PROGRAMS: Record<string, Call["program"]> = {
@@ -12,6 +13,7 @@ const PROGRAMS: Record<string, Call["program"]> = {
 };
 const WRAPPERS =
   /^(sudo|doas|env|exec|nohup|setsid|nice|ionice|time|timeout|taskset|numactl|stdbuf|prlimit|caffeinate)$/;
+const MOST_WORDS = 2000;
 const CONTAINERS = ["docker", "podman", "nerdctl"];
 /** Every other option of `docker run` takes a value. */
 const SWITCHES = /^(-[ditPq]+|--(rm|detach|interactive|tty|privileged|init|read-only|publish-all|quiet|replace))$/;
@@ -30,12 +32,14 @@ export function limitOf(text: string, unitBytes = 1): number | null {
 
 /** The start of llama.cpp that a command is, if it is one. */
 export function findCall(words: readonly Word[], surroundings: Surroundings): Call[] {
+  if (words.length > MOST_WORDS)
+    throw new BerthError("invalid_request", `A command may have up to ${MOST_WORDS} words.`);
   for (const [index, word] of words.entries()) {
-    const [program, args] = [programOf(word), words.slice(index + 1)];
+    const program = programOf(word);
     const isAssignment = index > 0 && setVariable(surroundings.env, word);
     if (isAssignment) continue;
-    if (program) return [{ ...surroundings, program, args }];
-    if (CONTAINERS.includes(baseName(word))) return inContainer(args, surroundings.env);
+    if (program) return [{ ...surroundings, program, args: words.slice(index + 1) }];
+    if (CONTAINERS.includes(baseName(word))) return inContainer(words.slice(index + 1), surroundings.env);
     if (index === 0 && !WRAPPERS.test(baseName(word))) break;
     if (word.text.startsWith("--memlock=")) surroundings.lockableBytes = limitOf(word.text.slice("--memlock=".length));
   }

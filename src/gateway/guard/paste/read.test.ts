@@ -146,7 +146,11 @@ test.each([
   ["a long sum", `Llama('a', n_ctx=${"1+".repeat(9000)}1)`, /nested more than 100/],
   ["a doubling variable", `A=aa;${"A=$A$A;".repeat(60)}llama-server`, /more than 32768 characters/],
   ["a doubling array", `A=(a);${'A=("${A[@]}" "${A[@]}");'.repeat(60)}llama-server`, /more than 32768 characters/],
-  ["a variable used over and over", `A="${"a ".repeat(5000)}";${"$A;".repeat(5000)}`, /more than 32768 characters/],
+  [
+    "a variable used over and over",
+    `A="${"aaaaaaaaa ".repeat(1000)}";${"$A;".repeat(5000)}`,
+    /more than 32768 characters/,
+  ],
   ["a doubling string", `A='aa'\n${"A=A+A\n".repeat(60)}Llama(A)`, /more than 32768 characters/],
 ])("refuses %s", async (_name, paste, message) => {
   await expect(readPaste(paste)).rejects.toThrow(message);
