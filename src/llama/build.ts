@@ -1,14 +1,14 @@
 import { execFile } from "node:child_process";
 import { writeFile } from "node:fs/promises";
-import { findIn, findOnPath } from "../runtime/programs.ts";
-import { contextArguments } from "./arguments.ts";
-import { dryRunSettings, kvScaleFrom, type RunSettings } from "../gguf/sizing.ts";
-import type { BuildTraits, Shape } from "../gguf/shape.ts";
 import { delimiter, dirname, isAbsolute, join } from "node:path";
 import { promisify } from "node:util";
 import { messageOf } from "../api/errors.ts";
 import { MiB } from "../api/units.ts";
 import { emptyModel } from "../gguf/probes.ts";
+import type { BuildTraits, Shape } from "../gguf/shape.ts";
+import { dryRunSettings, kvScaleFrom, type RunSettings } from "../gguf/sizing.ts";
+import { findIn, findOnPath } from "../runtime/programs.ts";
+import { contextArguments } from "./arguments.ts";
 
 export interface ListedDevice {
   name: string;
