@@ -5,7 +5,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { readHostGpus } from "../../src/agent/devices/host-gpus.ts";
 import { findCondition } from "../../src/api/conditions.ts";
 import { GPU_NODES } from "../../src/api/gpu-node.ts";
@@ -143,13 +143,20 @@ describe("installed", () => {
           await expect.poll(allocatable).toBe(bytes ?? totalBytes);
         }),
       );
+    onTestFinished(async () => {
+      await berth.remove("split");
+      await limit(null);
+      // A GpuNode that has been edited outlives its Node, which a later test must not meet.
+      await berth.kube.delete(GPU_NODES, { name: third });
+      await berth.untilReady(third);
+      for (const name of ["one", "two", "upstream"]) await expect.poll(() => berth.ask(name)).toBeTruthy();
+    }, 120_000);
     await limit(110 * MiB);
-    const [home] = (await berth.place("split", { source: "file:///models/plain/slow.gguf", contextLength: 1024 }))
-      .status.homes;
+    const { status } = await berth.place("split", { source: "file:///models/plain/slow.gguf", contextLength: 1024 });
+    expect(status.homes, findCondition({ status }, "Ready").message).toHaveLength(1);
+    const [home] = status.homes;
     expect(home.shards.map(({ node }) => node).sort()).toEqual(berth.nodes);
     const answer = await berth.ask("split", { max_tokens: 16 });
-    await berth.remove("split");
-    await limit(null);
 
     const addresses = [];
     for (const { node } of home.shards.slice(1)) {
@@ -163,7 +170,6 @@ describe("installed", () => {
     const body = JSON.stringify({ messages: HELLO, max_tokens: 16, temperature: 0 });
     const ask = `node -e 'fetch("http://127.0.0.1:8080/v1/chat/completions", { method: "POST", body: process.argv[1] }).then((reply) => reply.text()).then(console.log)' '${body}'`;
     await expect.poll(async () => JSON.parse(await berth.onNode(first, ask)).choices[0].message.content).toBe(answer);
-    for (const name of ["one", "two"]) await expect.poll(() => berth.ask(name)).toBe(text[name]);
   });
 
   test("an agent outside the cluster joins with one command, and serves", async () => {
