@@ -309,3 +309,11 @@ test("a model that fits without its projector is told so", () => {
   const quest = questFor([node("a", [12])], anatomyOf(Array(8).fill(1), { projector }));
   expect(explainMisfit(quest).fixes).toContain("set projector to none");
 });
+
+test("a home on a node's CPU moves to the GPU that the node has since got", () => {
+  const finding = { sizing: sizeFor(anatomyOf([1, 1]), specOf()), hasFiles: true };
+  const homes = [{ head: "a", shards: [{ node: "a", device: "cpu", layers: 3, bytes: GiB }] }];
+  const model = { key: "m", seniority: "", spec: specOf(), homes, findings: new Map([["a", finding]]) };
+  const plan = planHomes([node("a", [24], { ram: cpu(64) })], [model]).get("m");
+  expect(plan.homes).toMatchObject([{ shards: [{ device: "gpu0" }] }]);
+});

@@ -1,5 +1,6 @@
 import { CPU } from "../api/gpu-node.ts";
 import type { Home } from "../api/model-placement.ts";
+import { offloadsLayers } from "./charges.ts";
 import type { PlanNode } from "./fleet.ts";
 
 export interface Account {
@@ -54,9 +55,11 @@ export class Tally {
     return this.books.get(node)?.accounts.get(device) ?? openAccount(0);
   }
 
-  /** Whether all of its devices still exist. */
-  knows({ shards }: Home): boolean {
-    return shards.every(({ node, device }) => this.books.get(node)?.accounts.has(device));
+  /** Whether all of its devices still exist. The RAM of a node with GPUs has an account, and is no device. */
+  knows(home: Home): boolean {
+    return home.shards
+      .slice(offloadsLayers(home) ? 1 : 0)
+      .every(({ node, device }) => this.node(node)?.devices.some(({ id }) => id === device));
   }
 
   add(home: Home, pinned: boolean, hasFiles: boolean): void {
