@@ -6,7 +6,7 @@ import { keyOf } from "../api/resource.ts";
 import { formatBytes, formatList, MiB, parseDuration, sum } from "../api/units.ts";
 import { engineProcessBytes, footprintOf, runSettings } from "../gguf/sizing.ts";
 import { devicesOn, workerNodes } from "../llama/arguments.ts";
-import { arrange, claimOf, offloadsLayers, refit } from "../planner/charges.ts";
+import { arrange, claimOf, deviceShards, refit } from "../planner/charges.ts";
 import { bytesOn, type Claim } from "../planner/claims.ts";
 import type { Definition } from "./arbiter/workload.ts";
 import { correctionKey } from "./corrections.ts";
@@ -21,7 +21,7 @@ const GUESS_MARGIN = 0.1;
 export function defineHome(model: NodeModel, given: Home, workshop: Workshop): Definition<EngineRun> | undefined {
   const { desired, spec, files } = model;
   const { engine, monitor, corrections } = workshop;
-  const devices = devicesOn(given, given.head).slice(offloadsLayers(given) ? 1 : 0);
+  const devices = devicesOn({ shards: deviceShards(given) }, given.head);
   if (!files.state.whole || !devices.every((id) => monitor.devices.some((device) => device.id === id)))
     return undefined;
   const { anatomy, paths, stamp } = files.state;

@@ -7,9 +7,11 @@ export const ADDRESS =
 export const ADDRESS_HINT =
   "a host, or host:port with a port below 65000, such as studio.lan, 192.168.1.20:9000 or [fd00::2]";
 
+export const hostOf = (address: string): string => address.replace(/:\d+$/, "");
+
 export const portOf = (address: string): number => Number(/:(\d+)$/.exec(address)?.[1] ?? AGENT_PORT);
 
 export function endpointsAt(address: string): { control: string; inference: string } {
-  const [host, port] = [address.replace(/:\d+$/, ""), portOf(address)];
+  const [host, port] = [hostOf(address), portOf(address)];
   return { control: `${host}:${port}`, inference: `${host}:${port + 1}` };
 }

@@ -2,7 +2,7 @@ import { groupBy } from "../api/collections.ts";
 import { ModelProblem } from "../api/readiness.ts";
 import { sum } from "../api/units.ts";
 import type { Header } from "./header.ts";
-import { blockOf, bytesOf, numberAt, type Shape } from "./shape.ts";
+import { blockOf, bytesOf, MAX_LAYERS, numberAt, type Shape } from "./shape.ts";
 
 /** A vision or audio encoder. */
 export interface Projector {
@@ -34,7 +34,6 @@ export interface Anatomy {
   adapters: Adapter[];
 }
 
-const MAX_LAYERS = 1024;
 /** These scale each image, or each tile of it, to the size in their header. Others take it as it comes, up to a limit. */
 const FIXED_SIZE = /^(gemma3|idefics3|internvl|llama4|mlp)$/;
 

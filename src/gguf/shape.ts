@@ -58,7 +58,7 @@ export interface Shape {
   build?: BuildTraits;
 }
 
-const MAX_LAYERS = 1024;
+export const MAX_LAYERS = 1024;
 const [POOL_LAST, POOL_RANK] = [3, 4];
 const INPUTS = /^(token_embd|token_types|position_embd|per_layer_token_embd)\.weight$/;
 const EXPERTS = /\.ffn_(up|down|gate|gate_up)_(ch)?exps/;

@@ -84,6 +84,10 @@ export const offloadsLayers = (arrangement: Arrangement): boolean =>
   arrangement.shards[0].device === CPU &&
   anchorOf(arrangement)?.device !== CPU;
 
+/** Its shards on devices that take models, and so without layers that are offloaded. */
+export const deviceShards = (arrangement: Arrangement): Arrangement["shards"] =>
+  arrangement.shards.slice(offloadsLayers(arrangement) ? 1 : 0);
+
 export function arrange(footprint: Footprint, arrangement: Arrangement): Arranged {
   const { head, cpuExperts = 0 } = arrangement;
   const [anchor, isOffloading] = [anchorOf(arrangement), cpuExperts > 0 || offloadsLayers(arrangement)];

@@ -1,6 +1,6 @@
 import { nodesOf, type Home, type PlacementSpec } from "../api/model-placement.ts";
 import { sum } from "../api/units.ts";
-import { arrange, offloadsLayers, refit } from "./charges.ts";
+import { arrange, deviceShards, offloadsLayers, refit } from "./charges.ts";
 import { canLock, chooseDevice, type Quest } from "./choice.ts";
 import { accepts, whyNotWorker, type PlanNode } from "./fleet.ts";
 import { countsFor, hasOverrides, isNamedBy } from "./solver/overrides.ts";
@@ -51,7 +51,7 @@ export function reunite(home: Home, quest: Quest): Home {
 }
 
 function honours(home: Home, { split, cpuOffload, devices, tensorSplit }: PlacementSpec): boolean {
-  const shards = home.shards.slice(offloadsLayers(home) ? 1 : 0);
+  const shards = deviceShards(home);
   const counts =
     tensorSplit &&
     countsFor(

@@ -1,6 +1,6 @@
 import { CPU } from "../api/gpu-node.ts";
 import type { Home } from "../api/model-placement.ts";
-import { offloadsLayers } from "./charges.ts";
+import { deviceShards } from "./charges.ts";
 import type { PlanNode } from "./fleet.ts";
 
 export interface Account {
@@ -57,9 +57,7 @@ export class Tally {
 
   /** Whether all of its devices still exist. The RAM of a node with GPUs has an account, and is no device. */
   knows(home: Home): boolean {
-    return home.shards
-      .slice(offloadsLayers(home) ? 1 : 0)
-      .every(({ node, device }) => this.node(node)?.devices.some(({ id }) => id === device));
+    return deviceShards(home).every(({ node, device }) => this.node(node)?.devices.some(({ id }) => id === device));
   }
 
   add(home: Home, pinned: boolean, hasFiles: boolean): void {

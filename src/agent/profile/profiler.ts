@@ -1,5 +1,6 @@
 import { join } from "node:path";
 import { z } from "zod";
+import { hostOf } from "../../api/address.ts";
 import { messageOf } from "../../api/errors.ts";
 import type { Device as DeviceReport, Link, Peer } from "../../rpc/generated/berth.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
@@ -40,8 +41,6 @@ export interface ProfilerParts extends ProbeParts {
 const RETRY_MS = 1000;
 /** A measurement that failed is forgotten, so that a later plan asks for it again. */
 const PROBLEM_LIFETIME_MS = 10 * 60_000;
-
-const hostOf = ({ inference }: Peer): string => inference.replace(/:\d+$/, "");
 
 /** Measures the node's devices and its links when a plan first needs them, and remembers the figures. */
 export class Profiler {
@@ -100,7 +99,7 @@ export class Profiler {
   private nextJob(): (() => Promise<void>) | undefined {
     const { monitor, profile } = this.parts;
     const isNew = (peer: Peer): boolean =>
-      profile.speeds.links[peer.node]?.host !== hostOf(peer) && !this.linkProblems.has(peer.node);
+      profile.speeds.links[peer.node]?.host !== hostOf(peer.inference) && !this.linkProblems.has(peer.node);
     const peer = this.peers.find((candidate) => this.doubted.has(candidate.node) || isNew(candidate));
     if (peer) return () => this.profileLink(peer);
     const isUnknown = (device: Device): boolean =>
@@ -118,7 +117,8 @@ export class Profiler {
     this.doubted.delete(peer.node);
     await this.record(this.linkProblems, peer.node, async () => {
       const speed = await measureLink(peer, this.parts.keyring);
-      if (links[peer.node]?.host !== hostOf(peer)) links[peer.node] = { host: hostOf(peer), ...speed };
+      if (links[peer.node]?.host !== hostOf(peer.inference))
+        links[peer.node] = { host: hostOf(peer.inference), ...speed };
     });
   }
 

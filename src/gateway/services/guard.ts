@@ -1,3 +1,4 @@
+import { hostOf } from "../../api/address.ts";
 import { orderBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
@@ -201,6 +202,6 @@ function toWitness({ node, examination }: Answer): Omit<Witness, "isCandidate"> 
     return { ...pool, allocatableBytes: Math.max(0, pool.allocatableBytes - outsideBytes) };
   };
   const hardware = { ...node.status, devices: devices.map(lessOutside), ram: ram && lessOutside(ram) };
-  const host = endpoints?.control.replace(/:\d+$/, "") ?? nameOf(node);
+  const host = endpoints ? hostOf(endpoints.control) : nameOf(node);
   return { node: toPlanNode(node, "Connected", hardware), devices, host, examination };
 }
