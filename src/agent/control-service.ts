@@ -10,6 +10,7 @@ import type {
   TaskRequest,
   TaskUpdate,
 } from "../rpc/generated/berth.ts";
+import type { SwapQuery } from "../rpc/generated/history.ts";
 import type { Inventory } from "./devices/inventory.ts";
 import { examine } from "./examination.ts";
 import type { Guest } from "./guest.ts";
@@ -75,6 +76,7 @@ export class ControlService {
       runTask: (call) => this.runTask(call),
       getStatus: forGateway(() => Promise.resolve(buildLiveStatus(this.node))),
       examine: forGateway((request: ExamineRequest) => examine(this.node, request)),
+      listSwaps: forGateway((query: SwapQuery) => Promise.resolve({ swaps: this.node.parts.swaps.list(query) })),
       hold: (call) => this.node.lender.serve(call),
       listFiles: forGateway(async () => ({ files: await this.node.parts.stores.folders.list() })),
     };

@@ -4,10 +4,10 @@ import { CPU } from "../api/gpu-node.ts";
 import { homeKey, spotOf, type Home } from "../api/model-placement.ts";
 import { keyOf } from "../api/resource.ts";
 import { formatBytes, formatList, MiB, parseDuration, sum } from "../api/units.ts";
-import { engineProcessBytes, footprintOf, runSettings } from "../gguf/sizing.ts";
+import { engineProcessBytes, footprintOf, GPU_DRIVER_BYTES, runSettings } from "../gguf/sizing.ts";
 import { devicesOn, workerNodes } from "../llama/arguments.ts";
-import { arrange, claimOf, deviceShards, refit } from "../planner/charges.ts";
-import { bytesOn, type Claim } from "../planner/claims.ts";
+import { anchorOf, arrange, claimOf, deviceShards, refit } from "../planner/charges.ts";
+import { bytesOn, plus, type Claim } from "../planner/claims.ts";
 import type { Definition } from "./arbiter/workload.ts";
 import { correctionKey } from "./corrections.ts";
 import { EngineRun } from "./engines/engine-run.ts";
@@ -71,6 +71,11 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
         engine,
         monitor,
         holds,
+        journal: {
+          swaps: workshop.swaps,
+          origin: { uid: desired.uid, model: name, home: homeKey(given), device: anchorOf(home)?.device ?? "" },
+          takeReadAheadBytes: () => workshop.ram.takeReadAheadBytes(desired.uid),
+        },
         charges: {
           estimate: estimateOn(home.head),
           claim: () => claimOn(home.head),
@@ -80,8 +85,14 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
       },
     );
   };
-  // On a GPU a primed engine would hold a driver context, which has not been shown to be safe.
-  const canPrime = !gathers && devices.join() === CPU && spec.prewarm !== "Never";
+  // On a GPU a primed engine holds a driver context, which is safe only where `npm run test:gpu` has shown it.
+  const gpus = devices.filter((id) => id !== CPU);
+  const canPrime =
+    !gathers && devices.length === 1 && spec.prewarm !== "Never" && (gpus.length === 0 || workshop.primesGpus);
+  const primedClaim = plus(
+    { [monitor.ram.id]: engineProcessBytes(shape) },
+    gpus.map((id) => ({ [id]: GPU_DRIVER_BYTES })),
+  );
   const layout = arrangement.shards.map((shard) => `${spotOf(shard)} ${shard.layers}`);
   return {
     id: workloadId(desired.uid, homeKey(given)),
@@ -91,7 +102,7 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
       claim: claimOn(given.head),
       devices,
       gathers,
-      primedClaim: canPrime ? { [CPU]: engineProcessBytes(shape) } : undefined,
+      primedClaim: canPrime ? primedClaim : undefined,
       pinned: spec.residency === "Pinned",
       priority: spec.priority,
       idleTimeoutMs: parseDuration(spec.idleTimeout),

@@ -5,10 +5,12 @@ import type { Logger } from "../runtime/log.ts";
 import type { Arbiter } from "./arbiter/arbiter.ts";
 import type { Policy } from "./arbiter/snapshot.ts";
 import type { Observer } from "./arbiter/workload.ts";
+import type { RamTier } from "./cache/ram-tier.ts";
 import type { CorrectionStore } from "./corrections.ts";
 import type { DeviceMonitor } from "./devices/monitor.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import type { Engine } from "./engines/engine.ts";
+import type { SwapLog } from "./history/swaps.ts";
 import type { Bundle } from "./models/bundle.ts";
 import type { Stores } from "./models/model-files.ts";
 import type { Profile } from "./profile/profiler.ts";
@@ -28,8 +30,10 @@ export interface NodeParts {
   profile: Profile;
   probePath: string;
   tensorCache: TensorCache;
+  swaps: SwapLog;
   keyring: Keyring;
   policy: Policy;
+  primesGpus: boolean;
   observer: Observer;
   log: Logger;
 }
@@ -37,6 +41,7 @@ export interface NodeParts {
 /** What a run needs of its node. */
 export interface Workshop extends NodeParts {
   arbiter: Arbiter<EngineRun>;
+  ram: RamTier;
   peerOf: (node: string) => Peer | undefined;
   onUnreachable: (node: string) => void;
   /** A figure has been corrected. */

@@ -1,53 +1,57 @@
 import { BerthError } from "../api/errors.ts";
-import { homeKey, placementSpecSchema } from "../api/model-placement.ts";
+import { placementSpecSchema } from "../api/model-placement.ts";
 import { refusalFor, SUSPENDED } from "../api/readiness.ts";
 import { keyOf } from "../api/resource.ts";
-import { anatomyBytes } from "../gguf/extras.ts";
 import { runSettings } from "../gguf/sizing.ts";
 import type { Corrections } from "../planner/footprint.ts";
 import type { DesiredModel, DesiredState, Peer } from "../rpc/generated/berth.ts";
 import { Changes, within } from "../runtime/time.ts";
 import { Arbiter, type Lease, type LeaseRequest } from "./arbiter/arbiter.ts";
-import { chooseWarm, Prewarmer, warmBudget, type Warmable } from "./cache/prewarmer.ts";
+import { RamTier } from "./cache/ram-tier.ts";
 import { correctionKey } from "./corrections.ts";
 import { defineHome } from "./definition.ts";
-import { hostMemoryBytes } from "./devices/host-memory.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import { Bundle, sourcesKey } from "./models/bundle.ts";
 import { workloadId, type NodeModel, type NodeParts, type Workshop } from "./node-parts.ts";
 import { Profiler } from "./profile/profiler.ts";
 import { Lender } from "./splits/lender.ts";
+import { TrafficMeter } from "./traffic.ts";
 
 const VERIFY_TIMEOUT_MS = 30_000;
+/** The order of requests is not stored, so after a restart that of the latest swaps stands in for it. */
+const RECALLED_SWAPS = 500;
 
 /** Turns the desired state into files on disk, models for the arbiter, and a set to keep warm. */
 export class Node {
   /** The models or their files changed. Swaps are told by `arbiter.changes`. */
   readonly changes = new Changes();
   readonly arbiter: Arbiter<EngineRun>;
-  readonly prewarmer: Prewarmer;
+  readonly ram: RamTier;
+  readonly traffic: TrafficMeter;
   readonly models = new Map<string, NodeModel>();
   readonly lender: Lender;
   readonly profiler: Profiler;
   private readonly workshop: Workshop;
   private peers: readonly Peer[] = [];
-  private prewarmBudgetBytes: number | undefined;
   private readonly dryRuns = new Set<string>();
   private lastDryRun = Promise.resolve();
 
   constructor(readonly parts: NodeParts) {
     this.arbiter = new Arbiter(parts.monitor, parts.policy, parts.observer);
+    for (const { uid, home, at } of parts.swaps.list({ limit: RECALLED_SWAPS, uids: [] }).reverse())
+      this.arbiter.habits.note(workloadId(uid, home), performance.now() - Math.max(0, Date.now() - at));
+    this.ram = new RamTier(this);
+    this.traffic = new TrafficMeter(this);
     this.workshop = {
       ...parts,
       arbiter: this.arbiter,
+      ram: this.ram,
       peerOf: (node) => this.peers.find((peer) => peer.node === node),
       onUnreachable: (node) => this.profiler.doubt(node),
       refresh: () => this.refresh(),
     };
     this.lender = new Lender(this.workshop);
     this.profiler = new Profiler(this.workshop, () => this.changes.notify());
-    const isLoading = (): boolean => this.arbiter.list().some(({ phase }) => phase === "loading");
-    this.prewarmer = new Prewarmer(isLoading, () => this.changes.notify(), parts.log);
     parts.monitor.changes.subscribe(() => this.arbiter.reconsider());
   }
 
@@ -58,8 +62,9 @@ export class Node {
     for (const [uid, { files }] of this.models) if (wanted.get(uid)?.files !== files) files.close();
     this.models.clear();
     for (const [uid, model] of wanted) this.models.set(uid, model);
+    this.parts.stores.downloads.noteDesiredState();
     this.parts.monitor.reserveBytes = state.reserveBytes;
-    this.prewarmBudgetBytes = state.prewarmBudgetBytes;
+    this.ram.budgetBytes = state.prewarmBudgetBytes;
     this.peers = state.peers;
     this.lender.assign(state.shares);
     this.profiler.assign(state.peers, state.survey);
@@ -87,30 +92,6 @@ export class Node {
     }
     if (!model.files.state.whole) throw refusalFor(name, model.files.state.notReady);
     return this.arbiter.acquire(id, request);
-  }
-
-  /** Ranks the files again, since use changes which are worth keeping in RAM. */
-  rewarm(): void {
-    const candidates = [...this.models.values()].flatMap(({ desired, spec, files }): Warmable[] => {
-      const { state } = files;
-      if (!state.whole || desired.homes.length === 0 || spec.prewarm === "Never" || spec.residency === "Suspended")
-        return [];
-      const uses = desired.homes.map(
-        (home) => this.arbiter.get(workloadId(desired.uid, homeKey(home)))?.lastUsedAt ?? -Infinity,
-      );
-      const paths = state.parts.map(({ path }) => path);
-      return [
-        {
-          stamp: state.stamp,
-          paths,
-          bytes: anatomyBytes(state.anatomy),
-          always: spec.prewarm === "Always",
-          priority: spec.priority,
-          lastUsedAt: Math.max(...uses),
-        },
-      ];
-    });
-    this.prewarmer.keepWarm(chooseWarm(candidates, warmBudget(this.prewarmBudgetBytes, hostMemoryBytes())));
   }
 
   private track(desired: DesiredModel): NodeModel | undefined {
@@ -141,7 +122,7 @@ export class Node {
       models.flatMap((model) => model.desired.homes.flatMap((home) => defineHome(model, home, this.workshop) ?? [])),
     );
     for (const model of this.models.values()) this.dryRun(model);
-    this.rewarm();
+    this.ram.review();
     this.changes.notify();
   }
 

@@ -18,9 +18,9 @@ export function createObserver(metrics: Metrics, log: Logger): Observer {
   );
   const failures = metrics.counter("engine_failures_total", "Engines that did not start, or died.", ["model"]);
   return {
-    loaded(model, { milliseconds, primed }) {
-      loads.observe({ model, primed: String(primed) }, milliseconds / 1000);
-      log.info({ model, milliseconds: Math.round(milliseconds), primed }, "loaded");
+    loaded(model, { milliseconds, primed, cause, evicted }) {
+      loads.observe({ model, primed: String(primed) }, milliseconds.load / 1000);
+      log.info({ model, cause, evicted, primed, milliseconds }, "loaded");
     },
     stopped(model, { milliseconds, cause, wasResident }) {
       if (!wasResident) return;

@@ -47,6 +47,7 @@ export function buildReport(node: Node, circumstances: Circumstances): Report {
       lockableBytes: lockableBytes("self"),
     },
     links: node.profiler.links(),
+    traffic: node.traffic.report(),
     models: [...node.models.values()].map((model) => reportModel(node, model)),
     ...circumstances,
   };
@@ -109,7 +110,7 @@ function homesOf(
   node: Node,
   { desired, files }: NodeModel,
 ): { workload: Workload<EngineRun>; report: HomeReport; device: string }[] {
-  const isWarm = files.state.whole && node.prewarmer.isWarm(files.state.stamp);
+  const isWarm = files.state.whole && node.ram.isWarm(files.state.stamp);
   return desired.homes.flatMap((home) => {
     const key = homeKey(home);
     const workload = node.arbiter.get(workloadId(desired.uid, key));

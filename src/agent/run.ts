@@ -17,6 +17,8 @@ import { ramOf, takeInventory, type DeviceChoice, type Inventory } from "./devic
 import { DeviceMonitor } from "./devices/monitor.ts";
 import { LlamaBuild } from "../llama/build.ts";
 import { llamaCppEngine } from "./engines/llama-cpp.ts";
+import { openHistory } from "./history/database.ts";
+import { SwapLog } from "./history/swaps.ts";
 import { openKeyring, type AgentIdentity } from "./identity.ts";
 import { serveInference } from "./inference-server.ts";
 import { Downloads } from "./models/downloads.ts";
@@ -44,7 +46,11 @@ export interface AgentConfig {
   allowedHosts: string[];
   hubEndpoint?: string;
   policy: Policy;
+  primesGpus: boolean;
   tensorCacheBytes: number;
+  /** Absent to leave the choice to `Downloads`. */
+  downloadCacheBytes?: number;
+  conversationCache: { bytes: number; lifetimeMs: number };
   stallTimeoutMs: number;
   shutdownGraceMs: number;
   berth: Command;
@@ -81,7 +87,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
 
   const measure = async (): Promise<void> => {
     await node.parts.monitor.measureAll();
-    node.rewarm();
+    node.ram.review();
   };
   const offered = new ModelFolders(config.offeredFolders);
   const chores = [
@@ -98,6 +104,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   log.info("stopping once the answers in progress have ended");
   control.announceStop();
   await node.arbiter.close(config.shutdownGraceMs);
+  node.parts.swaps.flush();
   // Lets the last report and the last bytes leave.
   await pause(100);
 }
@@ -118,7 +125,12 @@ async function createNode(config: AgentConfig, surroundings: Surroundings): Prom
   await monitor.measureAll();
   const stores = {
     folders: new ModelFolders([...config.modelFolders, ...config.offeredFolders]),
-    downloads: new Downloads(new Web(config.allowedHosts, config.hubEndpoint), join(config.stateDir, "downloads")),
+    downloads: await Downloads.open(
+      new Web(config.allowedHosts, config.hubEndpoint),
+      join(config.stateDir, "downloads"),
+      config.downloadCacheBytes,
+      log,
+    ),
     engine,
   };
   const node = new Node({
@@ -129,8 +141,10 @@ async function createNode(config: AgentConfig, surroundings: Surroundings): Prom
     profile: await openProfile(config.stateDir),
     probePath: join(config.stateDir, "speed-probe.gguf"),
     tensorCache: new TensorCache(join(config.stateDir, "tensors"), config.tensorCacheBytes),
+    swaps: new SwapLog(openHistory(config.stateDir, log), log),
     keyring,
     policy: config.policy,
+    primesGpus: config.primesGpus,
     observer: createObserver(metrics, log),
     log,
   });

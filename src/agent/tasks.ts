@@ -37,10 +37,10 @@ async function load(
     return { swapMilliseconds: 0, unloaded: [] };
   }
 
-  const lease = await node.acquire(uid, home, { tokens: 16, signal, keepAliveMs });
+  const lease = await node.acquire(uid, home, { tokens: 16, signal, keepAliveMs, cause: "Task" });
   const result: TaskResult = {
     swapMilliseconds: wasResident ? 0 : Math.round(performance.now() - startedAt),
-    ramHit: wasResident ? undefined : (lease.run.ramHit ?? undefined),
+    ramHit: wasResident ? undefined : lease.run.swap?.ramHit,
     unloaded: [],
   };
   try {

@@ -101,8 +101,12 @@ export interface AgentTuning {
   stallTimeout: number;
   maxQueued: number;
   maxPrimed: number;
+  prime: "cpu" | "all";
   hostMemory?: number;
   tensorCache: number;
+  downloadCache?: number;
+  conversationCache: number;
+  conversationLifetime: number;
 }
 
 export const agentTuning = (): Option[] => [
@@ -117,6 +121,9 @@ export const agentTuning = (): Option[] => [
   new Option("--max-primed <n>", "engines started ahead of need on each node; 0 turns priming off")
     .argParser(integer(0, 64))
     .default(3),
+  new Option("--prime <devices>", "where engines are primed; run `npm run test:gpu` on a card before you choose all")
+    .choices(["cpu", "all"])
+    .default("cpu"),
   new Option(
     "--host-memory <size>",
     "the RAM that models on GPUs may take besides (default: all but a reserve)",
@@ -124,6 +131,13 @@ export const agentTuning = (): Option[] => [
   new Option("--tensor-cache <size>", "disk for the tensors that splits have sent to each node")
     .argParser(size)
     .default(size("64Gi"), "64Gi"),
+  new Option("--download-cache <size>", "disk for each node's downloads; those of no placement make way").argParser(
+    size,
+  ),
+  new Option("--conversation-cache <size>", "disk for the conversations of unloaded models on each node; 0 keeps none")
+    .argParser((text) => (text === "0" ? 0 : size(text)))
+    .default(size("8Gi"), "8Gi"),
+  durationOption("--conversation-lifetime", "how long a conversation stays on disk after it was last used", "24h"),
 ];
 
 /** The gateway's flags that `berth up` also takes. */

@@ -44,7 +44,7 @@ const BYTES_PER_TOKENIZER_ENTRY = 176;
 /** The part of that which is freed once the header has been read, and which a second model uses again. */
 const HEADER_BYTES_PER_ENTRY = 48;
 /** A driver context with its kernels and pools. The observed peak replaces the estimate if it is greater. */
-const GPU_DRIVER_BYTES = 384 * MiB;
+export const GPU_DRIVER_BYTES = 384 * MiB;
 const NO_CORRECTIONS: Corrections = { excessBytes: {} };
 
 export function runSettings(shape: Shape, spec: SizingSpec): RunSettings {

@@ -11,3 +11,5 @@ plugins:
       - enumsAsLiterals=true
       - unrecognizedEnum=false
       - annotateFilesWithVersion=false
+      - importSuffix=.ts
+      - exportCommonSymbols=false

@@ -2,10 +2,12 @@ import { BerthError } from "../../api/errors.ts";
 import { formatDuration, sum } from "../../api/units.ts";
 import { Changes, MAX_TIMER_MS } from "../../runtime/time.ts";
 import type { Claim } from "../../planner/claims.ts";
+import { Habits } from "./habits.ts";
 import { availableOn, type DeviceView } from "./ledger.ts";
 import { findObstacle } from "./obstacles.ts";
 import { schedule } from "./schedule.ts";
 import { isBusy, type Policy, type Step, type StopCause, type Terms } from "./snapshot.ts";
+import type { LoadCause } from "./timeline.ts";
 import { Workload, type Definition, type Observer, type Run, type Ticket } from "./workload.ts";
 
 export interface Devices {
@@ -20,6 +22,8 @@ export interface LeaseRequest<R> {
   /** Withdraws the request while it waits. */
   signal: AbortSignal;
   keepAliveMs?: number;
+  /** What the history says of a load that it leads to. By default, a request. */
+  cause?: LoadCause;
 }
 
 /** The right to use a loaded model, which is not evicted until `release`. */
@@ -44,6 +48,7 @@ const stopping = (): BerthError => new BerthError("node_stopping", "The node's a
 /** A node's one queue. It decides when each model holds memory, and hands out leases. */
 export class Arbiter<R extends Run> {
   readonly changes = new Changes();
+  readonly habits = new Habits();
   private readonly workloads = new Map<string, Workload<R>>();
   private readonly visitors = new Map<string, Workload<Run>>();
   private reasons = new Map<string, string>();
@@ -120,7 +125,9 @@ export class Arbiter<R extends Run> {
 
   /** Waits for the model's turn, loading it if need be. */
   async acquire(id: string, request: LeaseRequest<R>): Promise<Lease<R>> {
-    return this.enqueue(this.admissible(id), request, this.policy.queueTimeoutMs);
+    const workload = this.admissible(id);
+    if (request.cause !== "Benchmark") this.habits.note(id, performance.now());
+    return this.enqueue(workload, request, this.policy.queueTimeoutMs);
   }
 
   private async enqueue<V extends Run>(
@@ -128,7 +135,7 @@ export class Arbiter<R extends Run> {
     request: LeaseRequest<V>,
     timeoutMs: number,
   ): Promise<Lease<V>> {
-    const { tokens, recount, signal, keepAliveMs } = request;
+    const { tokens, recount, signal, keepAliveMs, cause = "Request" } = request;
     signal.throwIfAborted();
     return new Promise((resolve, reject) => {
       const cut = new AbortController();
@@ -139,6 +146,7 @@ export class Arbiter<R extends Run> {
       const ticket: Ticket<V> = {
         enqueuedAt: performance.now(),
         tokens,
+        cause,
         recount,
         admit: (run) => {
           stopWaiting();
@@ -162,7 +170,7 @@ export class Arbiter<R extends Run> {
 
   /** Resolves once the model's memory is back, with whether it was loaded. Aborting takes the request back. */
   async unload(id: string, force: boolean, signal: AbortSignal, cause: StopCause = "unload"): Promise<boolean> {
-    const workload = this.workloads.get(id) ?? this.visitors.get(id);
+    const workload = this.find(id);
     if (!workload) return false;
     const { run, phase } = workload;
     const withdraw = workload.requestUnload(cause);
@@ -199,6 +207,10 @@ export class Arbiter<R extends Run> {
       this.decisionPending = false;
       this.decide();
     });
+  }
+
+  private find(id: string): Workload<Run> | undefined {
+    return this.workloads.get(id) ?? this.visitors.get(id);
   }
 
   private remove(workload: Workload<Run>, error?: BerthError): void {
@@ -241,12 +253,12 @@ export class Arbiter<R extends Run> {
   private decide(): void {
     for (const known of [this.workloads, this.visitors])
       for (const { id, removed, phase } of known.values()) if (removed && phase === "unloaded") known.delete(id);
-    const [now, workloads] = [performance.now(), this.holders()];
-    const decision = schedule({ now, policy: this.policy, devices: this.devices.views(), workloads });
+    const [now, workloads, { policy, habits }] = [performance.now(), this.holders(), this];
+    const decision = schedule({ now, policy, devices: this.devices.views(), workloads, habits });
 
     this.reasons = decision.reasons;
     for (const workload of workloads) {
-      workload.committed = decision.committed.has(workload.id);
+      workload.commit(decision.committed.get(workload.id)?.flatMap((id) => this.find(id)?.departure ?? []));
       workload.drainFor(decision.draining.get(workload.id));
       workload.run?.note?.({ isBusy: isBusy(workload), isDraining: workload.draining });
     }
@@ -263,7 +275,7 @@ export class Arbiter<R extends Run> {
 
   private carryOut(step: Step): void {
     if (step.action === "measure") return this.measure(step.device);
-    const workload = this.workloads.get(step.id) ?? this.visitors.get(step.id);
+    const workload = this.find(step.id);
     if (!workload) return;
     switch (step.action) {
       case "load":

@@ -6,10 +6,11 @@ import { hasCome, type Decision, type Snapshot, type WorkloadView } from "./snap
 /** Lets the last answer reach its client, and a follow-up arrive, before an engine starts to use a core. */
 const SETTLE_MS = 20;
 
-const likeliestFirst = orderBy<WorkloadView>(
-  ({ terms }) => -terms.priority,
-  ({ lastUsedAt }) => -lastUsedAt,
-);
+const likeliestFirst = ({ habits, now }: Snapshot): ((a: WorkloadView, b: WorkloadView) => number) =>
+  orderBy(
+    ({ terms }) => -terms.priority,
+    ({ id }) => -habits.oddsOf(id, now),
+  );
 
 /** While the node is quiet, keeps the likeliest next models primed in spare memory, one step at a time. */
 export function planPriming(snapshot: Snapshot, decision: Decision): void {
@@ -24,7 +25,7 @@ export function planPriming(snapshot: Snapshot, decision: Decision): void {
     .filter(
       ({ phase, expected, terms }) => phase === "primed" || (phase === "unloaded" && expected && terms.primedClaim),
     )
-    .sort(likeliestFirst);
+    .sort(likeliestFirst(snapshot));
   const primed = ranked.filter(({ phase }) => phase === "primed");
   const drop = ({ id }: WorkloadView): void => void decision.steps.push({ action: "stop", id, cause: "swap" });
 

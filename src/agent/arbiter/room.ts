@@ -142,12 +142,15 @@ export class RoomPlanner {
       workload,
       victims.length > 0 ? `It needs the memory of ${names}, which is in use.` : "Memory is being released for it.",
     );
-    if (committed) this.decision.committed.add(id);
+    if (committed) this.decision.committed.set(id, []);
     // Priming proves that the engine accepts the file, so the victims stay until it has.
     const isUnproven = !committed && (phase === "priming" || (victims.length > 0 && this.primeWhileWaiting(workload)));
     if (isUnproven || victims.length === 0 || !victims.every((victim) => this.mayInterrupt(victim, workload))) return;
 
-    this.decision.committed.add(id);
+    this.decision.committed.set(
+      id,
+      victims.map((victim) => victim.id),
+    );
     for (const victim of victims) {
       if (victim.phase === "resident")
         this.decision.draining.set(victim.id, nameAsSeenBy(victim.terms.name, terms.name));

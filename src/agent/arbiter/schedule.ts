@@ -18,7 +18,7 @@ export function schedule(snapshot: Snapshot): Decision {
   const decision: Decision = {
     steps: [],
     draining: new Map(),
-    committed: new Set(),
+    committed: new Map(),
     reasons: new Map(),
     wakeAt: Infinity,
   };

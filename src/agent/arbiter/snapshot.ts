@@ -1,5 +1,6 @@
 import type { BerthError } from "../../api/errors.ts";
 import type { Claim } from "../../planner/claims.ts";
+import type { Habits } from "./habits.ts";
 import type { DeviceView } from "./ledger.ts";
 
 export interface Policy {
@@ -73,6 +74,7 @@ export interface Snapshot {
   policy: Policy;
   devices: readonly DeviceView[];
   workloads: readonly WorkloadView[];
+  habits: Pick<Habits, "oddsOf">;
 }
 
 export type Step =
@@ -89,7 +91,8 @@ export interface Decision {
   steps: Step[];
   /** Resident models that admit nothing, each with what it drains for. */
   draining: Map<string, string>;
-  committed: Set<string>;
+  /** Those for which evictions have begun, each with its victims. */
+  committed: Map<string, readonly string[]>;
   /** Why the requests that remain are waiting. */
   reasons: Map<string, string>;
   /** When to decide again even if nothing happens. */

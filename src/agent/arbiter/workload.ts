@@ -3,6 +3,7 @@ import { formatDuration } from "../../api/units.ts";
 import { NO_CLAIM, type Claim } from "../../planner/claims.ts";
 import { backoff } from "../../runtime/time.ts";
 import type { Policy, RequestView, RunPhase, StopCause, Terms, WorkloadView } from "./snapshot.ts";
+import { traceSwap, type Approach, type Departure, type Load, type LoadCause } from "./timeline.ts";
 
 /** Says what a start is doing. Each call shows that it is moving, and so renews its deadline. */
 export type Progress = (text: string) => void;
@@ -15,6 +16,12 @@ export interface Run {
   gather?(onProgress: Progress): Promise<void>;
   /** Starts or resumes the engine. Resolves when it can answer. */
   load(onProgress: Progress): Promise<void>;
+  /** Gives a loaded engine the conversations of its last run. It never fails, and has a deadline of its own. */
+  restore?(): Promise<void>;
+  /** Is told how it came to be loaded. */
+  loaded?(load: Load): void;
+  /** Keeps an idle engine's conversations for its next run. It never fails, and has a deadline of its own. */
+  save?(): Promise<void>;
   /** Resolves with an account of the engine's end, whatever the cause. */
   readonly ended: Promise<string | BerthError>;
   /** Whether its load is still waiting for other nodes. */
@@ -36,6 +43,7 @@ export interface Definition<R extends Run> {
 }
 
 export interface Ticket<R> extends RequestView {
+  cause: LoadCause;
   /** Counts its tokens more tightly. Called once at most, and only if another request is held up. */
   recount?(run: R): Promise<number>;
   admit(run: R): void;
@@ -44,7 +52,7 @@ export interface Ticket<R> extends RequestView {
 }
 
 export interface Observer {
-  loaded(name: string, load: { milliseconds: number; primed: boolean }): void;
+  loaded(name: string, load: Load): void;
   stopped(name: string, stop: { milliseconds: number; cause: StopCause; wasResident: boolean }): void;
   failed(name: string, error: BerthError): void;
 }
@@ -57,6 +65,8 @@ interface Current<R> {
   loadedAt: number;
   served: boolean;
   progress?: string;
+  /** Absent until it has loaded. */
+  departure?: Departure;
   /** The causes of the unloads that are waiting for it. */
   unloads: StopCause[];
   /** The deadline of a load or of a drain. */
@@ -83,6 +93,7 @@ export class Workload<R extends Run> implements WorkloadView {
   /** Replaces the idle timeout until it is next unloaded. */
   private keepAliveMs?: number;
   private current?: Current<R>;
+  private approach?: Approach;
   private failures = 0;
   private primingMisses = 0;
   /** Released on purpose, so it holds nothing until it is asked for again. */
@@ -137,6 +148,10 @@ export class Workload<R extends Run> implements WorkloadView {
     return this.current?.progress;
   }
 
+  get departure(): Departure | undefined {
+    return this.current?.departure;
+  }
+
   get expected(): boolean {
     return !this.resting && !this.removed && !this.failure && !this.definition.terms.pinned;
   }
@@ -163,6 +178,14 @@ export class Workload<R extends Run> implements WorkloadView {
     if (current?.revision === definition.revision && ["loading", "resident"].includes(current.phase)) {
       current.held = definition.terms.claim;
     }
+  }
+
+  /** Notes whether evictions have begun on its behalf, and of whom. */
+  commit(victims: readonly Departure[] | undefined): void {
+    this.committed = victims !== undefined;
+    if (victims) this.approach ??= { committedAt: performance.now(), victims: new Set() };
+    else if (this.waiting.length === 0 && !this.definition.terms.pinned) this.approach = undefined;
+    for (const victim of victims ?? []) this.approach?.victims.add(victim);
   }
 
   prime(): void {
@@ -197,9 +220,17 @@ export class Workload<R extends Run> implements WorkloadView {
   load(): void {
     const [startedAt, primed] = [performance.now(), this.phase === "priming" || this.phase === "primed"];
     const current = this.begin("loading", this.terms.claim);
-    this.resting = false;
-    current.run.load(this.progressOf(current)).then(
-      () => {
+    const [{ approach }, [first]] = [this, this.waiting];
+    const wantedAt = first?.enqueuedAt ?? approach?.committedAt ?? startedAt;
+    [this.resting, this.approach] = [false, undefined];
+    const start = async (): Promise<number> => {
+      await current.run.load(this.progressOf(current));
+      const readyAt = performance.now();
+      if (current.phase === "loading") await current.run.restore?.();
+      return readyAt;
+    };
+    start().then(
+      (readyAt) => {
         if (current.phase !== "loading") return;
         clearTimeout(current.deadline);
         current.phase = "resident";
@@ -207,7 +238,11 @@ export class Workload<R extends Run> implements WorkloadView {
         this.failure = undefined;
         this.primingMisses = 0;
         this.onChange();
-        this.observer.loaded(this.terms.name, { milliseconds: current.loadedAt - startedAt, primed });
+        current.departure = { name: this.terms.name };
+        const trace = traceSwap(approach, { wantedAt, startedAt, readyAt, restoredAt: current.loadedAt });
+        const load = { ...trace, cause: first?.cause ?? "Pinned", primed };
+        current.run.loaded?.(load);
+        this.observer.loaded(this.terms.name, load);
       },
       (error: unknown) => this.failStart(current, error),
     );
@@ -267,11 +302,11 @@ export class Workload<R extends Run> implements WorkloadView {
   /** Ends the engine under any answers in progress. */
   cut(cause: StopCause, error: BerthError): void {
     for (const ticket of this.active.splice(0)) ticket.fail(error);
-    this.stop(cause);
+    this.stop(cause, false);
     this.onChange();
   }
 
-  stop(cause: StopCause): void {
+  stop(cause: StopCause, maySave = true): void {
     const { current } = this;
     if (!current || current.phase === "stopping") return;
     const [startedAt, wasResident] = [performance.now(), current.phase === "resident"];
@@ -280,7 +315,14 @@ export class Workload<R extends Run> implements WorkloadView {
     this.draining = false;
     this.keepAliveMs = undefined;
     if (cause === "idle") this.resting = true;
-    void current.run.stop().then(() => {
+    const { run, departure = { name: "" } } = current;
+    const end = async (): Promise<void> => {
+      departure.stoppingAt = startedAt;
+      if (wasResident && maySave && current.revision === this.definition.revision) await run.save?.();
+      departure.savedAt = performance.now();
+      await run.stop();
+    };
+    void end().then(() => {
       this.current = undefined;
       this.onChange();
       this.observer.stopped(this.terms.name, { milliseconds: performance.now() - startedAt, cause, wasResident });

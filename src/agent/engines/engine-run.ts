@@ -1,8 +1,11 @@
 import type { BerthError } from "../../api/errors.ts";
 import { engineProcessBytes } from "../../gguf/sizing.ts";
+import type { Swap } from "../../rpc/generated/history.ts";
 import { deferred, pause } from "../../runtime/time.ts";
+import type { Load } from "../arbiter/timeline.ts";
 import type { Progress, Run } from "../arbiter/workload.ts";
 import type { DeviceMonitor } from "../devices/monitor.ts";
+import type { SwapLog } from "../history/swaps.ts";
 import type { Holds } from "../splits/holds.ts";
 import type { Engine, EngineProcess, Launch } from "./engine.ts";
 import { Occupancy, type Charges } from "./occupancy.ts";
@@ -11,6 +14,12 @@ export interface RunParts {
   engine: Engine;
   monitor: DeviceMonitor;
   charges: Charges;
+  /** Absent for a run that is none of the node's models. */
+  journal?: {
+    swaps: SwapLog;
+    origin: Pick<Swap, "uid" | "model" | "home" | "device">;
+    takeReadAheadBytes: () => number;
+  };
   /** Its shards on other nodes, if it has any. */
   holds?: Holds;
   /** Is given the shards whose memory ran out in a load, and says what the waiting requests are told. */
@@ -23,8 +32,8 @@ const PROGRESS_MS = 500;
 
 /** One run of a model: its engine here, and its shards elsewhere. */
 export class EngineRun implements Run {
-  /** Whether its weights came from the page cache. Null until it has loaded, and where that cannot be measured. */
-  ramHit: boolean | null = null;
+  /** Its record in the history. Absent until it has loaded. */
+  swap?: Swap;
   readonly revoked?: Promise<void>;
   private readonly end = deferred<string | BerthError>();
   readonly ended = this.end.promise;
@@ -68,8 +77,16 @@ export class EngineRun implements Run {
     clearInterval(ticker);
     holds?.tell({ loaded: true });
     occupancy.settle();
-    const fromDisk = process.bytesReadFromDisk();
-    this.ramHit = fromDisk === null ? null : fromDisk < this.launch.shape.fileBytes / 10;
+  }
+
+  loaded(load: Load): void {
+    if (!this.parts.journal) return;
+    const { origin, swaps, takeReadAheadBytes } = this.parts.journal;
+    const [engineBytes, aheadBytes] = [this.process.bytesReadFromDisk(), takeReadAheadBytes()];
+    const bytesFromDisk = engineBytes === null ? undefined : engineBytes + aheadBytes;
+    const ramHit = bytesFromDisk === undefined ? undefined : bytesFromDisk < this.launch.shape.fileBytes / 10;
+    this.swap = { ...origin, ...load, at: Date.now(), bytesFromDisk, ramHit, restoredTokens: 0, reusedTokens: 0 };
+    swaps.record(this.swap);
   }
 
   note({ isBusy }: { isBusy: boolean }): void {

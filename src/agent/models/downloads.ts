@@ -8,6 +8,7 @@ import { parseSource } from "../../api/source.ts";
 import { sum } from "../../api/units.ts";
 import type { FileStart } from "../../gguf/header.ts";
 import { partsOf } from "../../gguf/parts.ts";
+import type { Logger } from "../../runtime/log.ts";
 import { StoredFile } from "../../runtime/stored.ts";
 import { localFile, type LocalFile } from "./folders.ts";
 import { resolveHub } from "./hub.ts";
@@ -138,6 +139,16 @@ export class Downloads {
     private readonly web: Web,
     private readonly root: string,
   ) {}
+
+  static open(web: Web, root: string, budgetBytes: number | undefined, log: Logger): Promise<Downloads> {
+    void [budgetBytes, log];
+    return Promise.resolve(new Downloads(web, root));
+  }
+
+  /** Every model of a desired state has now asked for its files. Until the first, it is not known which are in use. */
+  noteDesiredState(): void {
+    return;
+  }
 
   of(namespace: string, origin: Origin): Download {
     const hash = createHash("sha256")

@@ -1,9 +1,7 @@
 import type { Dispatcher } from "undici";
-import { orderBy } from "../../api/collections.ts";
 import { BerthError, messageOf, type ErrorCode } from "../../api/errors.ts";
 import {
   homeKey,
-  homesOf,
   MODEL_PLACEMENTS,
   nodesOf,
   type Home,
@@ -26,6 +24,7 @@ import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
+import { Router } from "./routing.ts";
 
 export interface Question {
   model: string;
@@ -65,7 +64,7 @@ const restartOf = (node: string): BerthError => new BerthError("node_stopping", 
 /** Sends each request from the watch cache straight to an agent. */
 export class InferenceService {
   private readonly editedAt = new Map<string, number>();
-  private readonly inFlight = new Map<string, number>();
+  private readonly router = new Router();
 
   constructor(
     private readonly placements: WatchCache<ModelPlacement>,
@@ -109,7 +108,7 @@ export class InferenceService {
   private async askAnyHome(placement: ModelPlacement, question: Question): Promise<Answer> {
     const key = keyOf(placement.metadata);
     const notReady = whyNotReady(placement);
-    const homes = homesOf(placement).toSorted(orderBy((home) => this.inFlight.get(`${key} ${homeKey(home)}`) ?? 0));
+    const homes = this.router.homesFor(placement, question);
     const isJustEdited = performance.now() - (this.editedAt.get(key) ?? -Infinity) < EDIT_WAIT_MS;
     // Otherwise the agent has the last word: status may be stale, and it knows better.
     if (notReady && (homes.length === 0 || isJustEdited || notReady.reason === "Suspended"))
@@ -130,18 +129,15 @@ export class InferenceService {
     throw refusal;
   }
 
-  private async askHome(
-    { metadata }: ModelPlacement,
-    home: Home,
-    { path, body, outputTokens, signal }: Question,
-  ): Promise<Answer> {
+  private async askHome(placement: ModelPlacement, home: Home, question: Question): Promise<Answer> {
+    const { path, body, outputTokens, signal } = question;
     const headers = {
-      [MODEL_HEADER]: metadata.uid,
+      [MODEL_HEADER]: placement.metadata.uid,
       [HOME_HEADER]: homeKey(home),
       [OUTPUT_HEADER]: outputTokens?.toString(),
     };
     const pool = this.agents.pool(home.head);
-    const done = this.countInFlight(`${keyOf(metadata)} ${homeKey(home)}`);
+    const done = this.router.dispatch(placement, home, question);
     const response = await pool.request({ method: "POST", path, headers, body, signal }).catch((error: unknown) => {
       done();
       if (this.agents.isRestarting(home.head)) throw restartOf(home.head);
@@ -162,16 +158,6 @@ export class InferenceService {
     const restarting =
       error.code === "node_unreachable" && nodesOf(home).find((node) => this.agents.isRestarting(node));
     throw restarting ? restartOf(restarting) : error;
-  }
-
-  private countInFlight(home: string): () => void {
-    const add = (change: number): void => {
-      const count = (this.inFlight.get(home) ?? 0) + change;
-      if (count > 0) this.inFlight.set(home, count);
-      else this.inFlight.delete(home);
-    };
-    add(1);
-    return () => add(-1);
   }
 }
 

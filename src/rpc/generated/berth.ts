@@ -19,10 +19,8 @@ import {
   type ServiceError,
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
-
-export const protobufPackage = "gpuberth.v1";
-
-export const protobufFileName = "berth.proto";
+import { SwapList, SwapQuery } from "./history.ts";
+import { Traffic } from "./traffic.ts";
 
 /** The protocol between Berth's programs. Enum values are spelled as in the resources, so that they need no mapping. */
 
@@ -178,6 +176,7 @@ export interface Report {
   offer: Offer | undefined;
   ram: Ram | undefined;
   links: Link[];
+  traffic: Traffic | undefined;
 }
 
 export interface Ram {
@@ -1913,6 +1912,7 @@ function createBaseReport(): Report {
     offer: undefined,
     ram: undefined,
     links: [],
+    traffic: undefined,
   };
 }
 
@@ -1944,6 +1944,9 @@ export const Report: MessageFns<Report> = {
     }
     for (const v of message.links) {
       Link.encode(v!, writer.uint32(74).fork()).join();
+    }
+    if (message.traffic !== undefined) {
+      Traffic.encode(message.traffic, writer.uint32(82).fork()).join();
     }
     return writer;
   },
@@ -2031,6 +2034,14 @@ export const Report: MessageFns<Report> = {
             }
 
             message.links.push(Link.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 10: {
+            if (tag !== 82) {
+              break;
+            }
+
+            message.traffic = Traffic.decode(reader, reader.uint32());
             continue;
           }
         }
@@ -4986,6 +4997,16 @@ export const AgentService = {
     responseSerialize: (value: Examination): Buffer => Buffer.from(Examination.encode(value).finish()),
     responseDeserialize: (value: Buffer): Examination => Examination.decode(value),
   },
+  /** Gateway only. */
+  listSwaps: {
+    path: "/gpuberth.v1.Agent/ListSwaps" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: SwapQuery): Buffer => Buffer.from(SwapQuery.encode(value).finish()),
+    requestDeserialize: (value: Buffer): SwapQuery => SwapQuery.decode(value),
+    responseSerialize: (value: SwapList): Buffer => Buffer.from(SwapList.encode(value).finish()),
+    responseDeserialize: (value: Buffer): SwapList => SwapList.decode(value),
+  },
   /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
   hold: {
     path: "/gpuberth.v1.Agent/Hold" as const,
@@ -5011,6 +5032,8 @@ export interface AgentServer extends UntypedServiceImplementation {
   listFiles: handleUnaryCall<Empty, FileList>;
   /** Gateway only. Sizes a model without placing it, and tells what the guard tools need of the node. */
   examine: handleUnaryCall<ExamineRequest, Examination>;
+  /** Gateway only. */
+  listSwaps: handleUnaryCall<SwapQuery, SwapList>;
   /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
   hold: handleBidiStreamingCall<HoldRequest, HoldUpdate>;
 }
@@ -5068,6 +5091,19 @@ export interface AgentClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: Examination) => void,
+  ): ClientUnaryCall;
+  /** Gateway only. */
+  listSwaps(request: SwapQuery, callback: (error: ServiceError | null, response: SwapList) => void): ClientUnaryCall;
+  listSwaps(
+    request: SwapQuery,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: SwapList) => void,
+  ): ClientUnaryCall;
+  listSwaps(
+    request: SwapQuery,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: SwapList) => void,
   ): ClientUnaryCall;
   /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
   hold(): ClientDuplexStream<HoldRequest, HoldUpdate>;
@@ -5173,7 +5209,7 @@ function longToNumber(int64: { toString(): string }): number {
   return num;
 }
 
-export interface MessageFns<T> {
+interface MessageFns<T> {
   encode(message: T, writer?: BinaryWriter): BinaryWriter;
   decode(input: BinaryReader | Uint8Array, length?: number): T;
 }
