@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import { z } from "zod";
 import { codeOf, messageOf } from "../api/errors.ts";
+import { Turns } from "./turns.ts";
 
 /** Replaces a private file so that a reader, or a restart, sees either all of the old one or all of the new. */
 export async function writeAtomically(path: string, text: string): Promise<void> {
@@ -23,7 +24,7 @@ export class DamagedFile extends Error {}
 
 /** A JSON file that carries the version of its format. */
 export class StoredFile<T extends object> {
-  private lastWrite: Promise<unknown> = Promise.resolve();
+  private readonly writes = new Turns();
 
   constructor(
     readonly path: string,
@@ -54,9 +55,7 @@ export class StoredFile<T extends object> {
   /** Writes land in the order in which they were asked for. */
   write(content: T): Promise<void> {
     const text = `${JSON.stringify({ version: this.version, ...content }, null, 2)}\n`;
-    const written = this.lastWrite.then(() => writeAtomically(this.path, text));
-    this.lastWrite = written.catch(() => undefined);
-    return written;
+    return this.writes.take(() => writeAtomically(this.path, text));
   }
 
   private parse<U>(schema: z.ZodType<U>, text: string): U {

@@ -10,6 +10,7 @@ import type { FileStart } from "../../gguf/header.ts";
 import { partsOf } from "../../gguf/parts.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StoredFile } from "../../runtime/stored.ts";
+import { Turns } from "../../runtime/turns.ts";
 import { localFile, type LocalFile } from "./folders.ts";
 import { resolveHub } from "./hub.ts";
 import { remoteFileSchema, remoteStart, resolveUrl, type Access, type Resolved } from "./remote-file.ts";
@@ -31,7 +32,7 @@ export class Download {
   /** Whether the projector that was found beside the files has proved to be of no use to them. */
   hasStrayProjector = false;
   private readonly manifest: StoredFile<Manifest>;
-  private turn: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
 
   constructor(
     private readonly web: Web,
@@ -79,17 +80,17 @@ export class Download {
 
   /** Placements take turns, so the second finds the work done, or goes on with it if the first was deleted. */
   fetch(resolved: Resolved, access: Access): Promise<void> {
-    const fetched = this.turn.then(() => this.fetchMissing(resolved, access));
-    this.turn = fetched.catch(() => undefined);
-    return fetched;
+    return this.turns.take(() => this.fetchMissing(resolved, access));
   }
 
   /** It leaves the manifest too, or the model would need the network after every restart. */
   disownProjector(): void {
     this.hasStrayProjector = true;
-    this.turn = this.turn
-      .then(() => this.manifest.readIfWhole())
-      .then((manifest) => manifest && this.manifest.write({ files: manifest.files }))
+    this.turns
+      .take(async () => {
+        const manifest = await this.manifest.readIfWhole();
+        if (manifest) await this.manifest.write({ files: manifest.files });
+      })
       .catch(() => undefined);
   }
 

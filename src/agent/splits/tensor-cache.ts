@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { orderBy } from "../../api/collections.ts";
 import { GiB, sum } from "../../api/units.ts";
 import { ignoreMissing } from "../../runtime/stored.ts";
+import { Turns } from "../../runtime/turns.ts";
 
 export interface CacheUse {
   /** For `LLAMA_CACHE`. */
@@ -25,7 +26,7 @@ const SEALED = 0o400;
 export class TensorCache {
   /** The most that each folder in use may come to. */
   private readonly inUse = new Map<string, number>();
-  private turn: Promise<unknown> = Promise.resolve();
+  private readonly turns = new Turns();
 
   constructor(
     private readonly root: string,
@@ -35,7 +36,7 @@ export class TensorCache {
   /** Undefined if there is no room for `mostBytes`. The worker then runs without a cache. */
   open(key: string, mostBytes: number): Promise<CacheUse | undefined> {
     const dir = join(this.root, createHash("sha256").update(key).digest("hex").slice(0, 32));
-    return this.inTurn(async () => {
+    return this.turns.take(async () => {
       if (this.inUse.has(dir) || !(await this.makeRoom(dir, mostBytes))) return undefined;
       await mkdir(dir, { recursive: true, mode: 0o700 });
       await utimes(dir, new Date(), new Date());
@@ -43,16 +44,10 @@ export class TensorCache {
       this.inUse.set(dir, mostBytes);
       return {
         dir,
-        seal: () => this.inTurn(() => this.seal(dir)),
-        close: () => this.inTurn(() => removeUnsealed(dir).finally(() => this.inUse.delete(dir))),
+        seal: () => this.turns.take(() => this.seal(dir)),
+        close: () => this.turns.take(() => removeUnsealed(dir).finally(() => this.inUse.delete(dir))),
       };
     });
-  }
-
-  private inTurn<T>(work: () => Promise<T>): Promise<T> {
-    const done = this.turn.then(work);
-    this.turn = done.catch(() => undefined);
-    return done;
   }
 
   /** Removes the folders that were used longest ago. */
