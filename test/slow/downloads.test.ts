@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { hash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, rmSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { findCondition } from "../../src/api/conditions.ts";
 import { startModelHost } from "../stand-ins/model-host.ts";
 import { Berth, placement } from "../support/berth.ts";
@@ -12,7 +12,7 @@ import { defaultLlama } from "../support/programs.ts";
 const berth = new Berth();
 const data = readFileSync(writeModel(join(berth.dir, "remote.gguf"), "tiny", 5));
 const sha256 = hash("sha256", data);
-let host, expected;
+let host, env, expected;
 
 const message = async (name) => findCondition(await berth.get(name), "Ready")?.message;
 const downloads = join(berth.stateDir, "nodes/node-1/downloads/default");
@@ -47,7 +47,7 @@ beforeAll(async () => {
     host.ca,
   ];
   writeFileSync(join(berth.dir, "ca.crt"), authorities.filter(Boolean).join("\n"));
-  const env = { NODE_EXTRA_CA_CERTS: join(berth.dir, "ca.crt"), HF_ENDPOINT: host.hubUrl, NO_PROXY: "127.0.0.1" };
+  env = { NODE_EXTRA_CA_CERTS: join(berth.dir, "ca.crt"), HF_ENDPOINT: host.hubUrl, NO_PROXY: "127.0.0.1" };
   await berth.start(["--device-memory", "160Mi", "--allow-host", new URL(host.storeUrl).host], env);
   await berth.place("local", { source: berth.generate("local", "tiny", 5) });
   expected = await berth.ask("local");
@@ -214,6 +214,63 @@ test("a model in several parts is fetched whole, and a missing quantisation list
   );
   await berth.edit("parts", { source: "hf://org/parts:q8_0" });
   expect(await berth.ask("parts")).toBe(expected);
+});
+
+describe("with a budget of two and a half models", () => {
+  const small = new Berth();
+  const root = join(small.stateDir, "nodes/node-1/downloads/default");
+  const stored = () =>
+    readdirSync(root)
+      .map((entry) => entry.split(".")[0])
+      .sort();
+  const ready = async (name) => findCondition(await small.get(name), "Ready");
+  const fetches = (name) => host.requests.filter(({ path, range }) => path === `/${name}.gguf` && !range).length;
+  const place = (name) => small.place(name, { source: `${host.storeUrl}/${name}.gguf` });
+  const remove = async (name) => {
+    await small.remove(name);
+    const desired = join(small.stateDir, "nodes/node-1/desired.json");
+    await expect.poll(() => readFileSync(desired, "utf8")).not.toContain(`/${name}.gguf`);
+  };
+
+  beforeAll(async () => {
+    for (const name of ["one", "two", "three", "four"]) host.add(`${name}.gguf`, data);
+    const flags = ["--device-memory", "160Mi", "--allow-host", new URL(host.storeUrl).host];
+    await small.start([...flags, "--download-cache", String(Math.round(2.5 * data.length))], env);
+  });
+  afterAll(() => small.dispose());
+
+  test("a model that is deleted and applied again is not fetched again", async () => {
+    await Promise.all([place("one"), place("two")]);
+    await remove("one");
+    await place("one");
+    expect(await small.ask("one")).toBe(expected);
+    expect(fetches("one")).toBe(1);
+  });
+
+  test("the download unused longest makes way, also after a restart", async () => {
+    await remove("two");
+    await remove("one");
+    await small.restart("node-1");
+    expect(stored()).toEqual(["one", "two"]);
+    await place("three");
+    expect(stored()).toEqual(["one", "three"]);
+  });
+
+  test("a download with no room is refused unfetched, and starts when a placement is deleted", async () => {
+    await place("one");
+    await small.edit("one", { residency: "Suspended" });
+    await place("four");
+    const refusal = await ready("four");
+    expect(refusal.reason).toBe("DownloadFailed");
+    expect(refusal.message).toMatch(/needs 7 MiB, and downloads in use take 14 MiB .* --download-cache to 2\dMi/);
+    await expect(small.ask("four")).rejects.toThrow(/--download-cache/);
+    expect([stored(), fetches("four")]).toEqual([["one", "three"], 0]);
+
+    await remove("three");
+    await expect.poll(async () => (await ready("four")).status).toBe("True");
+    expect(await small.ask("four")).toBe(expected);
+    expect(stored()).toEqual(["four", "one"]);
+  });
 });
 
 test("downloads survive a restart of the agent, with no network", async () => {

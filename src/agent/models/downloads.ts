@@ -1,29 +1,20 @@
-import { createHash } from "node:crypto";
 import { mkdir, rm } from "node:fs/promises";
-import { join } from "node:path";
-import { z } from "zod";
-import type { PlacementSpec } from "../../api/model-placement.ts";
+import { resolve } from "node:path";
 import { ModelProblem } from "../../api/readiness.ts";
-import { parseSource } from "../../api/source.ts";
+import { displaySource, parseSource } from "../../api/source.ts";
 import { sum } from "../../api/units.ts";
 import type { FileStart } from "../../gguf/header.ts";
-import { partsOf } from "../../gguf/parts.ts";
+import type { ModelPaths } from "../../llama/arguments.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { StoredFile } from "../../runtime/stored.ts";
+import type { StoredFile } from "../../runtime/stored.ts";
 import { Turns } from "../../runtime/turns.ts";
+import { folderName, manifestIn, manifestSchema, partPaths, type Manifest, type Origin } from "./download-folder.ts";
+import { DownloadSpace } from "./download-space.ts";
 import { localFile, type LocalFile } from "./folders.ts";
 import { resolveHub } from "./hub.ts";
-import { remoteFileSchema, remoteStart, resolveUrl, type Access, type Resolved } from "./remote-file.ts";
+import { remoteStart, resolveUrl, type Access, type Resolved } from "./remote-file.ts";
 import { partialPath, sizeOf, transfer } from "./transfer.ts";
 import type { Web } from "./web.ts";
-
-type Origin = Pick<PlacementSpec, "source" | "sha256">;
-
-const manifestSchema = z.object({
-  files: z.array(remoteFileSchema.omit({ url: true })),
-  projector: z.string().optional(),
-});
-type Manifest = z.infer<typeof manifestSchema>;
 
 /** The files of one source on this node's disk, shared by every placement of a namespace that names it. */
 export class Download {
@@ -37,16 +28,20 @@ export class Download {
   constructor(
     private readonly web: Web,
     private readonly origin: Origin,
-    private readonly dir: string,
+    readonly dir: string,
+    private readonly space: DownloadSpace,
   ) {
-    this.manifest = new StoredFile(join(dir, "manifest.json"), 1, manifestSchema);
+    this.manifest = manifestIn(dir);
   }
 
   /** The parts, if all are here and whole. This needs no network. */
   async local(): Promise<{ parts: LocalFile[]; projector?: string } | undefined> {
+    await this.space.untilStable(this.dir);
     const { files, projector } = (await this.manifest.readIfWhole()) ?? {};
     if (!files) return undefined;
-    const parts = await Promise.all(this.paths(files.length).map((path) => localFile(path).catch(() => undefined)));
+    const parts = await Promise.all(
+      partPaths(this.dir, files.length).map((path) => localFile(path).catch(() => undefined)),
+    );
     const whole = parts.filter(
       (part, index): part is LocalFile => part !== undefined && part.bytes === files[index]?.bytes,
     );
@@ -80,7 +75,11 @@ export class Download {
 
   /** Placements take turns, so the second finds the work done, or goes on with it if the first was deleted. */
   fetch(resolved: Resolved, access: Access): Promise<void> {
-    return this.turns.take(() => this.fetchMissing(resolved, access));
+    const bytes = sum(resolved.files, (file) => file.bytes);
+    const newcomer = { name: displaySource(this.origin.source), dir: this.dir, bytes };
+    return this.turns.take(() =>
+      this.space.withRoom(newcomer, access.signal, () => this.fetchMissing(resolved, access)),
+    );
   }
 
   /** It leaves the manifest too, or the model would need the network after every restart. */
@@ -98,9 +97,13 @@ export class Download {
     access.signal.throwIfAborted();
     await mkdir(this.dir, { recursive: true, mode: 0o700 });
     const before = (await this.manifest.readIfWhole())?.files ?? [];
-    const jobs = this.paths(files.length).flatMap((path, index) =>
+    const jobs = partPaths(this.dir, files.length).flatMap((path, index) =>
       files[index] ? [{ path, file: files[index], old: before[index] }] : [],
     );
+    // Parts under other names would be in no manifest, and so never be counted or removed.
+    if (before.length > 0 && before.length !== files.length)
+      for (const path of partPaths(this.dir, before.length))
+        await Promise.all([path, partialPath(path)].map((stale) => rm(stale, { force: true })));
     for (const { path, file, old } of jobs) {
       // Bytes of an earlier version of the file must not be joined to this one.
       const isSame =
@@ -120,13 +123,6 @@ export class Download {
       });
     }
   }
-
-  /** The names are Berth's own, so no server chooses where a file lands. */
-  private paths(count: number): string[] {
-    return partsOf(
-      join(this.dir, count === 1 ? "model.gguf" : `model-00001-of-${String(count).padStart(5, "0")}.gguf`),
-    );
-  }
 }
 
 /** For a source of which only the header is read. No namespace has this name, so no other's downloads are found. */
@@ -139,31 +135,38 @@ export class Downloads {
   constructor(
     private readonly web: Web,
     private readonly root: string,
+    private readonly space = new DownloadSpace(root),
   ) {}
 
+  /** Without a budget, unused downloads stay until a new one needs their room on the disk. */
   static open(web: Web, root: string, budgetBytes: number | undefined, log: Logger): Promise<Downloads> {
-    void [budgetBytes, log];
-    return Promise.resolve(new Downloads(web, root));
+    return Promise.resolve(new Downloads(web, root, new DownloadSpace(resolve(root), budgetBytes, log)));
   }
 
-  /** Every model of a desired state has now asked for its files. Until the first, it is not known which are in use. */
-  noteDesiredState(): void {
-    return;
+  /**
+   * Every model of a desired state has now asked for its files. Until the first, or if a model could not be read,
+   * it is not known which are in use.
+   */
+  noteDesiredState(wasReadWhole = true): void {
+    void this.space.noteUses(wasReadWhole);
+  }
+
+  /** `launched` gives the files of each engine that has not yet ended. */
+  watchEngines(launched: () => ModelPaths[]): void {
+    this.space.openPaths = () =>
+      launched().flatMap(({ model, projector, draft, adapters }) =>
+        [model, projector ?? [], draft ?? [], adapters].flat(),
+      );
+  }
+
+  /** Keeps a download until the returned function is called. A `file://` source may name one too. */
+  hold(dir: string): (() => void) | undefined {
+    return resolve(dir, "../..") === resolve(this.root) ? this.space.hold(resolve(dir)) : undefined;
   }
 
   of(namespace: string, origin: Origin): Download {
-    const hash = createHash("sha256")
-      .update(`${origin.source}\n${origin.sha256?.toLowerCase() ?? ""}`)
-      .digest("hex");
-    const label =
-      origin.source
-        .replace(/\?.*/, "")
-        .split("/")
-        .at(-1)
-        ?.replace(/[^\w.-]+/g, "-")
-        .slice(0, 80) ?? "";
-    const dir = join(this.root, namespace, `${label}-${hash.slice(0, 16)}`);
-    const download = this.known.get(dir) ?? new Download(this.web, origin, dir);
+    const dir = resolve(this.root, namespace, folderName(origin));
+    const download = this.known.get(dir) ?? new Download(this.web, origin, dir, this.space);
     if (namespace !== NO_NAMESPACE) this.known.set(dir, download);
     return download;
   }

@@ -1,3 +1,4 @@
+import { dirname } from "node:path";
 import { codeOf, messageOf } from "../../api/errors.ts";
 import type { PlacementSpec } from "../../api/model-placement.ts";
 import { ModelProblem, type NotReady } from "../../api/readiness.ts";
@@ -7,6 +8,7 @@ import { readHeaders, type FileStart, type Header } from "../../gguf/header.ts";
 import type { Download as Progress } from "../../rpc/generated/berth.ts";
 import { backoff, Changes } from "../../runtime/time.ts";
 import type { Engine } from "../engines/engine.ts";
+import { NoRoom } from "./download-room.ts";
 import type { Download, Downloads } from "./downloads.ts";
 import type { LocalFile, ModelFolders } from "./folders.ts";
 import type { Resolved } from "./remote-file.ts";
@@ -55,6 +57,9 @@ export class ModelFiles<T> {
   private attempt = new AbortController();
   private readonly demandChanges = new Changes();
   private readonly location: { path: string } | { download: Download };
+  private readonly release?: () => void;
+  /** Why the last try found no room, if it did not. */
+  private refusal?: NoRoom;
   private remote?: Resolved & { shape: T };
   /** The last header read, so that an unchanged file is not read again, whole or damaged. */
   private lastRead?: { stamp: string; shape: Promise<T> };
@@ -69,6 +74,9 @@ export class ModelFiles<T> {
   ) {
     const source = parseSource(origin.source);
     this.location = source.scheme === "file" ? source : { download: stores.downloads.of(namespace, origin) };
+    this.release = stores.downloads.hold(
+      "path" in this.location ? dirname(this.location.path) : this.location.download.dir,
+    );
     void this.follow();
   }
 
@@ -91,6 +99,7 @@ export class ModelFiles<T> {
   close(): void {
     this.closed.abort();
     this.attempt.abort();
+    this.release?.();
   }
 
   /** Looks at the disk now. It is called before a swap, so that nothing is evicted for a file that has gone bad. */
@@ -111,13 +120,18 @@ export class ModelFiles<T> {
       let waitMs = RECHECK_MS;
       try {
         if (!(await this.findLocal()) && this.download) await this.fetch(this.download, signal);
-        failures = 0;
+        [failures, this.refusal] = [0, undefined];
       } catch (error) {
         if (signal.aborted) continue;
-        failures = this.receivedBytes() > receivedBefore && !(error instanceof WrongHash) ? 1 : failures + 1;
-        if (this.download) waitMs = retryDelay(error, failures);
-        this.remote = undefined;
-        this.fail(error);
+        if (error instanceof NoRoom) {
+          // What the host said is kept, so looking for room again soon costs no request.
+          this.refusal = this.refusal && error.isMuchLike(this.refusal) ? this.refusal : error;
+        } else {
+          failures = this.receivedBytes() > receivedBefore && !(error instanceof WrongHash) ? 1 : failures + 1;
+          if (this.download) waitMs = retryDelay(error, failures);
+          [this.remote, this.refusal] = [undefined, undefined];
+        }
+        this.fail(this.refusal ?? error);
       }
       await this.demandChanges.until(() => this.demand !== demand, waitMs, this.closed.signal);
     }
@@ -172,7 +186,8 @@ export class ModelFiles<T> {
       shownAt = performance.now();
       this.onChange();
     };
-    show(this.receivedBytes());
+    // A refusal stands until there is room, rather than flicker with each try.
+    if (!this.refusal) show(this.receivedBytes());
     download.progressListeners.add(show);
     await download
       .fetch({ files, projector }, { token, signal })

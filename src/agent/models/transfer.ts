@@ -1,6 +1,6 @@
 import { createHash, type Hash } from "node:crypto";
 import { createReadStream, createWriteStream } from "node:fs";
-import { rename, rm, stat, statfs } from "node:fs/promises";
+import { rename, rm, stat } from "node:fs/promises";
 import { dirname } from "node:path";
 import { pipeline } from "node:stream/promises";
 import { codeOf, messageOf } from "../../api/errors.ts";
@@ -8,6 +8,7 @@ import { ModelProblem } from "../../api/readiness.ts";
 import { displaySource } from "../../api/source.ts";
 import { formatBytes, MiB } from "../../api/units.ts";
 import { ignoreMissing } from "../../runtime/stored.ts";
+import { diskSpace } from "../disk.ts";
 import { refuseWebPage, wholeSize, type Access, type RemoteFile } from "./remote-file.ts";
 import { discard, headerOf, type Web } from "./web.ts";
 
@@ -35,8 +36,9 @@ export async function transfer(
       `The disk of ${dirname(path)} is full: ${name} needs ${formatBytes(file.bytes - received)} more${detail}.`,
     );
 
-  const { bavail, bsize } = await statfs(dirname(path));
-  if (bavail * bsize < file.bytes - received) throw diskFull(`, and ${formatBytes(bavail * bsize)} is free`);
+  const { freeBytes } = await diskSpace(dirname(path));
+  if (freeBytes < file.bytes - received) throw diskFull(`, and ${formatBytes(freeBytes)} is free`);
+  onProgress(received);
   if (received > 0 && file.digest) {
     for await (const chunk of createReadStream(partial, { highWaterMark: MiB, signal: access.signal }))
       hash?.update(chunk as Buffer);

@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import { mkdir, open, readdir, rm, stat, statfs, utimes } from "node:fs/promises";
+import { mkdir, open, readdir, rm, stat, utimes } from "node:fs/promises";
 import { join } from "node:path";
-import { orderBy } from "../../api/collections.ts";
 import { GiB, sum } from "../../api/units.ts";
 import { ignoreMissing } from "../../runtime/stored.ts";
 import { Turns } from "../../runtime/turns.ts";
+import { chooseRemovals, diskSpace } from "../disk.ts";
 
 export interface CacheUse {
   /** For `LLAMA_CACHE`. */
@@ -55,21 +55,20 @@ export class TensorCache {
     await mkdir(this.root, { recursive: true, mode: 0o700 });
     const folders = await Promise.all((await readdir(this.root)).map((name) => describeFolder(join(this.root, name))));
     const idle = folders.filter(({ dir }) => !this.inUse.has(dir) && dir !== wanted);
-    const diskBytes = (await this.freeBytes()) - SPARE_DISK_BYTES + sum(folders, ({ bytes }) => bytes);
+    const diskBytes = (await diskSpace(this.root)).freeBytes - SPARE_DISK_BYTES + sum(folders, ({ bytes }) => bytes);
     const roomBytes = Math.min(this.limitBytes, diskBytes) - sum([...this.inUse.values()], (bytes) => bytes);
     const fits = mostBytes <= roomBytes;
-    let keptBytes = fits ? mostBytes : 0;
-    for (const { dir, bytes } of idle.sort(orderBy(({ usedAt }) => -usedAt))) {
-      keptBytes += bytes;
-      if (keptBytes > roomBytes || bytes === 0) await rm(dir, { recursive: true, force: true });
-    }
+    const shortBytes = sum(idle, ({ bytes }) => bytes) + (fits ? mostBytes : 0) - roomBytes;
+    const empty = idle.filter(({ bytes }) => bytes === 0);
+    for (const { dir } of [...chooseRemovals(idle, shortBytes), ...empty])
+      await rm(dir, { recursive: true, force: true });
     if (!fits) await rm(wanted, { recursive: true, force: true });
     return fits;
   }
 
   private async seal(dir: string): Promise<void> {
     // A worker does not notice a write that failed.
-    if (!this.inUse.has(dir) || (await this.freeBytes()) < SPARE_DISK_BYTES / 2) return;
+    if (!this.inUse.has(dir) || (await diskSpace(this.root)).freeBytes < SPARE_DISK_BYTES / 2) return;
     const files = await tensorsIn(dir);
     this.inUse.set(
       dir,
@@ -82,11 +81,6 @@ export class TensorCache {
         .then(() => file.chmod(SEALED))
         .finally(() => file.close());
     }
-  }
-
-  private async freeBytes(): Promise<number> {
-    const { bavail, bsize } = await statfs(this.root);
-    return bavail * bsize;
   }
 }
 

@@ -1,0 +1,27 @@
+import { statfs } from "node:fs/promises";
+import { orderBy } from "../api/collections.ts";
+import { sum } from "../api/units.ts";
+
+export interface DiskSpace {
+  totalBytes: number;
+  freeBytes: number;
+}
+
+export async function diskSpace(path: string): Promise<DiskSpace> {
+  const { blocks, bavail, bsize } = await statfs(path);
+  return { totalBytes: blocks * bsize, freeBytes: bavail * bsize };
+}
+
+/** What to remove to free `shortBytes`, or all if that is not enough: those unused longest, less any that can be spared. */
+export function chooseRemovals<T extends { bytes: number; usedAt: number }>(
+  unused: readonly T[],
+  shortBytes: number,
+): T[] {
+  let surplusBytes = sum(unused, ({ bytes }) => bytes) - shortBytes;
+  const removals: T[] = [];
+  for (const entry of unused.toSorted(orderBy(({ usedAt }) => -usedAt))) {
+    if (entry.bytes <= surplusBytes) surplusBytes -= entry.bytes;
+    else removals.unshift(entry);
+  }
+  return removals;
+}
