@@ -9,8 +9,10 @@ import { devicesOn, workerNodes } from "../llama/arguments.ts";
 import { anchorOf, arrange, claimOf, deviceShards, refit } from "../planner/charges.ts";
 import { bytesOn, plus, type Claim } from "../planner/claims.ts";
 import type { Definition } from "./arbiter/workload.ts";
+import { keeperFor } from "./conversations/keeper.ts";
 import { correctionKey } from "./corrections.ts";
 import { EngineRun } from "./engines/engine-run.ts";
+import { Journal } from "./history/journal.ts";
 import { workloadId, type NodeModel, type Workshop } from "./node-parts.ts";
 import { Holds } from "./splits/holds.ts";
 
@@ -50,6 +52,9 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
   };
   const args = splitArguments(spec.args);
   const gathers = workerNodes(arrangement).length > 0;
+  const layout = arrangement.shards.map((shard) => `${spotOf(shard)} ${shard.layers}`);
+  const revision = JSON.stringify([stamp, settings, layout, arrangement.cpuExperts, spec.mlock, args]);
+  const owner = { uid: desired.uid, home: homeKey(given) };
 
   const createRun = (): EngineRun => {
     const home = sized();
@@ -71,11 +76,11 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
         engine,
         monitor,
         holds,
-        journal: {
-          swaps: workshop.swaps,
-          origin: { uid: desired.uid, model: name, home: homeKey(given), device: anchorOf(home)?.device ?? "" },
+        journal: new Journal({ ...owner, model: name, device: anchorOf(home)?.device ?? "" }, shape.fileBytes, {
+          ...workshop,
           takeReadAheadBytes: () => workshop.ram.takeReadAheadBytes(desired.uid),
-        },
+        }),
+        keeper: keeperFor({ ...owner, revision }, anatomy, settings, workshop),
         charges: {
           estimate: estimateOn(home.head),
           claim: () => claimOn(home.head),
@@ -93,10 +98,9 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
     { [monitor.ram.id]: engineProcessBytes(shape) },
     gpus.map((id) => ({ [id]: GPU_DRIVER_BYTES })),
   );
-  const layout = arrangement.shards.map((shard) => `${spotOf(shard)} ${shard.layers}`);
   return {
-    id: workloadId(desired.uid, homeKey(given)),
-    revision: JSON.stringify([stamp, settings, layout, arrangement.cpuExperts, spec.mlock, args]),
+    id: workloadId(owner.uid, owner.home),
+    revision,
     terms: {
       name,
       claim: claimOn(given.head),

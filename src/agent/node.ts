@@ -6,6 +6,7 @@ import { runSettings } from "../gguf/sizing.ts";
 import type { Corrections } from "../planner/footprint.ts";
 import type { DesiredModel, DesiredState, Peer } from "../rpc/generated/berth.ts";
 import { Changes, within } from "../runtime/time.ts";
+import { Turns } from "../runtime/turns.ts";
 import { Arbiter, type Lease, type LeaseRequest } from "./arbiter/arbiter.ts";
 import { RamTier } from "./cache/ram-tier.ts";
 import { correctionKey } from "./corrections.ts";
@@ -34,7 +35,7 @@ export class Node {
   private readonly workshop: Workshop;
   private peers: readonly Peer[] = [];
   private readonly dryRuns = new Set<string>();
-  private lastDryRun = Promise.resolve();
+  private readonly dryRunTurns = new Turns();
 
   constructor(readonly parts: NodeParts) {
     this.arbiter = new Arbiter(parts.monitor, parts.policy, parts.observer);
@@ -63,6 +64,7 @@ export class Node {
     this.models.clear();
     for (const [uid, model] of wanted) this.models.set(uid, model);
     this.parts.stores.downloads.noteDesiredState();
+    this.parts.conversations.retain(wanted.keys());
     this.parts.monitor.reserveBytes = state.reserveBytes;
     this.ram.budgetBytes = state.prewarmBudgetBytes;
     this.peers = state.peers;
@@ -135,7 +137,7 @@ export class Node {
     if (this.dryRuns.has(key) || corrections.get(key).kvScale !== undefined) return;
     this.dryRuns.add(key);
     // One at a time, since a folder may bring hundreds of models at once.
-    this.lastDryRun = this.lastDryRun.then(async () => {
+    void this.dryRunTurns.take(async () => {
       const kvScale = await engine.kvScale(state.paths.model, shape, settings);
       if (kvScale === undefined) return;
       // An excess that was seen meanwhile may be this same cache. Any other will be seen again.

@@ -2,6 +2,7 @@ import type { Logger } from "../runtime/log.ts";
 import type { Metrics } from "../runtime/metrics.ts";
 import type { WorkloadView } from "./arbiter/snapshot.ts";
 import type { Observer } from "./arbiter/workload.ts";
+import type { CountTokens } from "./history/journal.ts";
 import type { Node } from "./node.ts";
 import { deviceUse } from "./report.ts";
 
@@ -34,7 +35,16 @@ export function createObserver(metrics: Metrics, log: Logger): Observer {
   };
 }
 
+export function createTokenCounter(metrics: Metrics): CountTokens {
+  const help = "Tokens of saved conversations that were restored, and those of them that a request reused.";
+  const counter = metrics.counter("conversation_tokens_total", help, ["model", "use"]);
+  return (model, use, tokens) => counter.inc({ model, use }, tokens);
+}
+
 export function addNodeGauges(metrics: Metrics, node: Node): void {
+  metrics.gauge("conversation_bytes", "The disk that saved conversations take.", [], () => [
+    [{}, node.parts.conversations.totalBytes()],
+  ]);
   metrics.gauge(
     "device_memory_bytes",
     "Each device's ledger. Outside use is absent where it cannot be measured.",

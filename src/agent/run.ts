@@ -12,6 +12,7 @@ import { pause, repeat, untilAborted } from "../runtime/time.ts";
 import { keepAnnouncing, type Announcement } from "./announcer.ts";
 import type { Policy } from "./arbiter/snapshot.ts";
 import { ControlService } from "./control-service.ts";
+import { ConversationStore } from "./conversations/store.ts";
 import { CorrectionStore } from "./corrections.ts";
 import { ramOf, takeInventory, type DeviceChoice, type Inventory } from "./devices/inventory.ts";
 import { DeviceMonitor } from "./devices/monitor.ts";
@@ -25,7 +26,7 @@ import { Downloads } from "./models/downloads.ts";
 import { ModelFolders } from "./models/folders.ts";
 import { Web } from "./models/web.ts";
 import { Node } from "./node.ts";
-import { addNodeGauges, createObserver } from "./observer.ts";
+import { addNodeGauges, createObserver, createTokenCounter } from "./observer.ts";
 import { openProfile } from "./profile/profiler.ts";
 import { SavedState } from "./saved-state.ts";
 import { TensorCache } from "./splits/tensor-cache.ts";
@@ -59,6 +60,7 @@ export interface AgentConfig {
 /** Swaps take readings of their own. These keep status, metrics and observed peaks current in between. */
 const MEASURE_EVERY_MS = 5000;
 const RESCAN_EVERY_MS = 10_000;
+const SEAL_WAIT_MS = 5000;
 
 /** Runs until the signal aborts and the answers in progress have ended. */
 export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSignal): Promise<void> {
@@ -88,6 +90,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   const measure = async (): Promise<void> => {
     await node.parts.monitor.measureAll();
     node.ram.review();
+    node.parts.conversations.tidy();
   };
   const offered = new ModelFolders(config.offeredFolders);
   const chores = [
@@ -105,6 +108,7 @@ export async function runAgent(config: AgentConfig, log: Logger, signal: AbortSi
   control.announceStop();
   await node.arbiter.close(config.shutdownGraceMs);
   node.parts.swaps.flush();
+  await Promise.race([node.parts.conversations.seal(), pause(SEAL_WAIT_MS)]);
   // Lets the last report and the last bytes leave.
   await pause(100);
 }
@@ -142,6 +146,8 @@ async function createNode(config: AgentConfig, surroundings: Surroundings): Prom
     probePath: join(config.stateDir, "speed-probe.gguf"),
     tensorCache: new TensorCache(join(config.stateDir, "tensors"), config.tensorCacheBytes),
     swaps: new SwapLog(openHistory(config.stateDir, log), log),
+    conversations: await ConversationStore.open(join(config.stateDir, "conversations"), config.conversationCache, log),
+    countTokens: createTokenCounter(metrics),
     keyring,
     policy: config.policy,
     primesGpus: config.primesGpus,

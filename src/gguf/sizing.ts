@@ -151,6 +151,10 @@ function kvBytesOf({ kvElements, window, stateElements }: Layer, settings: RunSe
   return cells * kvElements * KV_ELEMENT_BYTES[settings.kvCache] + stateElements * settings.slots * F32_BYTES;
 }
 
+/** The cache and state of one slot that holds this many tokens. */
+export const slotBytes = ({ layers }: Shape, settings: RunSettings, tokens: number): number =>
+  sum(layers, (layer) => kvBytesOf(layer, { ...settings, context: tokens, slots: 1 }));
+
 function checkpointBytes(shape: Shape, settings: RunSettings, kvScale: number): number {
   const { layers, kind, window = 0 } = shape;
   if (kind !== "Chat") return 0;

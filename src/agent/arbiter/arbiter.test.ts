@@ -20,7 +20,7 @@ afterEach(() => vi.useRealTimers());
 
 /** An arbiter over pretend engines, which keep their own account of memory and note every broken promise. */
 function simulate(capacity, models, policy = {}) {
-  const world = { runs: new Set(), violations: [], loads: [], revisions: models.map(() => 0) };
+  const world = { runs: new Set(), violations: [], loads: [], traces: [], saves: [], revisions: models.map(() => 0) };
   const take = (run, claim) => {
     run.held = claim;
     for (const [device, bytes] of Object.entries(capacity)) {
@@ -28,11 +28,17 @@ function simulate(capacity, models, policy = {}) {
         world.violations.push(`${device} is overdrawn`);
     }
   };
-  const createRun = ({ loadMs = 10, stopMs = 5, fails, overshoots, gather, ...terms }, name) => {
+  const createRun = (
+    { loadMs = 10, stopMs = 5, saveMs = 0, restoreMs = 0, fails, overshoots, gather, ...terms },
+    name,
+  ) => {
     const run = { name, held: {}, leases: new Set() };
     run.ended = new Promise((resolve) => (run.die = resolve));
     run.prime = () => (take(run, terms.primedClaim), after(5).then(() => !overshoots));
     run.gather = gather;
+    run.loaded = (load) => world.traces.push(load);
+    if (restoreMs) run.restore = () => after(restoreMs);
+    if (saveMs) run.save = () => (world.saves.push(name), after(saveMs));
     run.load = () => {
       take(run, terms.claim);
       world.loads.push(name);
@@ -199,6 +205,27 @@ test("primed engines give way before any loaded model, and come back when there 
   expect(phases()).toEqual(["unloaded", "resident", "primed"]);
 });
 
+test("the engine that is primed is that of the model which usually comes next, not the one used last", async () => {
+  const models = sized(7, 7, 7, 7).map((model) => ({ ...model, primedClaim: { gpu: 1 } }));
+  const { ask, traces } = simulate({ gpu: 10 }, models, { maxPrimed: 1 });
+  for (let turn = 0; turn < 12; turn++) await finish(ask(turn % 4));
+  // A newcomer that was not primed ahead has to wait for that before anything is evicted.
+  expect(traces.slice(5).map(({ milliseconds }) => milliseconds.queue)).toEqual(Array(7).fill(0));
+});
+
+test("a swap's time is put down to its phases, and a forced unload saves nothing", async () => {
+  const models = sized(6, 6).map((model) => ({ ...model, saveMs: 7, stopMs: 11, loadMs: 13, restoreMs: 17 }));
+  const { ask, arbiter, traces, saves } = simulate({ gpu: 10 }, models);
+  await finish(ask(0));
+  await finish(Promise.all([ask(0, { holdMs: 150 }), after(20).then(() => ask(1))]));
+  expect(traces.at(-1)).toEqual({
+    ...{ cause: "Request", primed: false, evicted: ["m0"] },
+    milliseconds: { queue: 100, drain: 30, save: 7, release: 11, load: 13, restore: 17, total: 178 },
+  });
+  await finish(arbiter.unload("m1", true, new AbortController().signal));
+  expect(saves).toEqual(["m0"]);
+});
+
 test("requests share the context once a tighter count shows that they fit", async () => {
   const { ask, arbiter } = simulate({ gpu: 10 }, sized(6));
   void Promise.all([1, 2].map(() => ask(0, { tokens: 90, holdMs: 500, recount: () => after(50).then(() => 40) })));
@@ -294,6 +321,8 @@ const anyModel = fc
     idleTimeoutMs: fc.constantFrom(0, 50, 1e9),
     loadMs: fc.constantFrom(1, 20, 300, 300, 2000),
     stopMs: fc.nat(50),
+    saveMs: fc.constantFrom(0, 30),
+    restoreMs: fc.constantFrom(0, 30),
     fails: rarely,
     overshoots: rarely,
   })

@@ -4,8 +4,9 @@ import type { Swap } from "../../rpc/generated/history.ts";
 import { deferred, pause } from "../../runtime/time.ts";
 import type { Load } from "../arbiter/timeline.ts";
 import type { Progress, Run } from "../arbiter/workload.ts";
+import type { Keeper } from "../conversations/keeper.ts";
 import type { DeviceMonitor } from "../devices/monitor.ts";
-import type { SwapLog } from "../history/swaps.ts";
+import type { Journal } from "../history/journal.ts";
 import type { Holds } from "../splits/holds.ts";
 import type { Engine, EngineProcess, Launch } from "./engine.ts";
 import { Occupancy, type Charges } from "./occupancy.ts";
@@ -15,11 +16,9 @@ export interface RunParts {
   monitor: DeviceMonitor;
   charges: Charges;
   /** Absent for a run that is none of the node's models. */
-  journal?: {
-    swaps: SwapLog;
-    origin: Pick<Swap, "uid" | "model" | "home" | "device">;
-    takeReadAheadBytes: () => number;
-  };
+  journal?: Journal;
+  /** Absent if its conversations are not kept. */
+  keeper?: Keeper;
   /** Its shards on other nodes, if it has any. */
   holds?: Holds;
   /** Is given the shards whose memory ran out in a load, and says what the waiting requests are told. */
@@ -32,8 +31,6 @@ const PROGRESS_MS = 500;
 
 /** One run of a model: its engine here, and its shards elsewhere. */
 export class EngineRun implements Run {
-  /** Its record in the history. Absent until it has loaded. */
-  swap?: Swap;
   readonly revoked?: Promise<void>;
   private readonly end = deferred<string | BerthError>();
   readonly ended = this.end.promise;
@@ -51,6 +48,11 @@ export class EngineRun implements Run {
   /** For the holder of a lease. */
   get process(): EngineProcess {
     return this.start().process;
+  }
+
+  /** Its record in the history. Absent until it has loaded. */
+  get swap(): Swap | undefined {
+    return this.parts.journal?.swap;
   }
 
   get awaitsOthers(): boolean {
@@ -73,20 +75,26 @@ export class EngineRun implements Run {
     const { process, occupancy } = this.start();
     const ticker = holds && setInterval(() => holds.tellTransfers(onProgress), PROGRESS_MS);
     void process.ended.then(() => clearInterval(ticker));
-    await process.ready();
+    const ready = process.ready();
+    this.parts.keeper?.prepare();
+    await ready;
     clearInterval(ticker);
     holds?.tell({ loaded: true });
     occupancy.settle();
   }
 
+  async restore(): Promise<void> {
+    await this.parts.keeper?.restore(this.process, () => this.isStopped);
+  }
+
   loaded(load: Load): void {
-    if (!this.parts.journal) return;
-    const { origin, swaps, takeReadAheadBytes } = this.parts.journal;
-    const [engineBytes, aheadBytes] = [this.process.bytesReadFromDisk(), takeReadAheadBytes()];
-    const bytesFromDisk = engineBytes === null ? undefined : engineBytes + aheadBytes;
-    const ramHit = bytesFromDisk === undefined ? undefined : bytesFromDisk < this.launch.shape.fileBytes / 10;
-    this.swap = { ...origin, ...load, at: Date.now(), bytesFromDisk, ramHit, restoredTokens: 0, reusedTokens: 0 };
-    swaps.record(this.swap);
+    const [{ journal, keeper }, { slots }] = [this.parts, this.process];
+    journal?.loaded(load, this.process.bytesReadFromDisk(), keeper?.restoredTokens ?? 0);
+    slots.changes.subscribe(() => journal?.answered(keeper?.reusedTokens(slots) ?? 0, slots.tokensPerSecond));
+  }
+
+  async save(): Promise<void> {
+    await this.parts.keeper?.save(this.process);
   }
 
   note({ isBusy }: { isBusy: boolean }): void {
@@ -100,8 +108,9 @@ export class EngineRun implements Run {
 
   private start(): NonNullable<EngineRun["started"]> {
     if (this.started) return this.started;
-    const { engine, monitor, charges, holds } = this.parts;
-    const process = engine.start(this.launch, (node) => holds?.addressOf(node) ?? "");
+    const { engine, monitor, charges, holds, keeper } = this.parts;
+    const launch = { ...this.launch, slotsDir: keeper?.prepareDir() };
+    const process = engine.start(launch, (node) => holds?.addressOf(node) ?? "");
     void process.ended.then(async (account) => this.end.resolve(await this.explain(process, account)));
     return (this.started = { process, occupancy: new Occupancy(process, charges, monitor) });
   }

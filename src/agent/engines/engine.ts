@@ -3,12 +3,15 @@ import type { BuildTraits, Shape } from "../../gguf/shape.ts";
 import type { RunSettings } from "../../gguf/sizing.ts";
 import type { Recipe } from "../../llama/arguments.ts";
 import type { EngineMemory } from "../../rpc/generated/berth.ts";
+import type { Slots } from "./slots.ts";
 
 export interface Launch extends Recipe {
   /** The name that answers carry. */
   name: string;
   /** From the allow-list. */
   args: readonly string[];
+  /** Where it saves slots and restores them from. */
+  slotsDir?: string;
 }
 
 export interface Process {
@@ -30,6 +33,10 @@ export interface EngineProcess extends Process {
   countTokens(text: string, signal: AbortSignal): Promise<number>;
   /** Tokens per second over a short answer. */
   measureSpeed(signal: AbortSignal): Promise<number>;
+  readonly slots: Slots;
+  /** Resolves with the number of tokens in the file. */
+  saveSlot(slot: number, file: string, signal: AbortSignal): Promise<number>;
+  restoreSlot(slot: number, file: string, signal: AbortSignal): Promise<void>;
   /** Null where the system does not tell. */
   bytesReadFromDisk(): number | null;
   examine(): Promise<EngineMemory>;

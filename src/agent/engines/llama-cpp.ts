@@ -48,7 +48,8 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
         ...llamaArguments(launch, { flags, nameOf, workerOf }),
         ...["--alias", launch.name, "--host", socket, "--no-warmup"],
         ...(flags.has("--no-webui") ? ["--no-webui"] : []),
-        // Priming waits for a line that is logged only at this level.
+        ...(launch.slotsDir ? ["--slot-save-path", launch.slotsDir] : []),
+        // Priming and the slots need lines that are logged only at this level.
         ...["--verbosity", "4"],
         // Last, so that a flag without its value cannot swallow one of the above.
         ...launch.args,

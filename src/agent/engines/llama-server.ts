@@ -1,7 +1,7 @@
 import { EventEmitter, once } from "node:events";
 import { readFile, realpath, rm } from "node:fs/promises";
 import { request, type IncomingMessage } from "node:http";
-import { json } from "node:stream/consumers";
+import { json, text } from "node:stream/consumers";
 import { z } from "zod";
 import { partsOf } from "../../gguf/parts.ts";
 import type { EngineMemory } from "../../rpc/generated/berth.ts";
@@ -11,13 +11,23 @@ import { kilobyteField, readProc, statOf } from "../../runtime/process-table.ts"
 import { pause } from "../../runtime/time.ts";
 import { lockableBytes } from "../devices/host-memory.ts";
 import type { EngineProcess, Launch } from "./engine.ts";
-import { exhaustedDevices, FATAL, LOCK_TROUBLE, READY, TOKENIZER_READ, WEIGHTS_TAKEN } from "./llama-log.ts";
+import {
+  exhaustedDevices,
+  FATAL,
+  LOCK_TROUBLE,
+  READY,
+  slotEventOf,
+  TOKENIZER_READ,
+  WEIGHTS_TAKEN,
+} from "./llama-log.ts";
 import { Output } from "./output.ts";
+import { Slots } from "./slots.ts";
 
 /** One llama-server. */
 export class LlamaServer implements EngineProcess {
   readonly group: number | undefined;
   readonly ended: Promise<string>;
+  readonly slots = new Slots();
   private readonly milestones = new EventEmitter();
   private readonly listening = once(this.milestones, "ready");
   private readonly output: Output;
@@ -62,7 +72,7 @@ export class LlamaServer implements EngineProcess {
     await this.listening;
   }
 
-  /** It has nothing to save, and after SIGTERM it may linger for seconds. */
+  /** After SIGTERM it may linger for seconds. */
   kill(): void {
     this.isKilled = true;
     this.child.signal("SIGKILL");
@@ -77,15 +87,30 @@ export class LlamaServer implements EngineProcess {
   }
 
   async countTokens(content: string, signal: AbortSignal): Promise<number> {
-    const answer = await json(await this.post("/tokenize", JSON.stringify({ content }), signal));
+    const answer = await this.call("/tokenize", { content }, signal);
     return z.object({ tokens: z.array(z.unknown()) }).parse(answer).tokens.length;
   }
 
   async measureSpeed(signal: AbortSignal): Promise<number> {
-    const body = JSON.stringify({ prompt: "Hello", n_predict: 8, ignore_eos: true });
-    const answer = await json(await this.post("/completion", body, signal));
+    // Left to itself, the engine would take the slot of a conversation that also begins with the first token.
+    const slot = this.slots.spareOf(this.launch.settings.slots);
+    const answer = await this.call(
+      "/completion",
+      { prompt: "Hello", n_predict: 8, ignore_eos: true, id_slot: slot },
+      signal,
+    );
     return z.object({ timings: z.object({ predicted_per_second: z.number() }) }).parse(answer).timings
       .predicted_per_second;
+  }
+
+  async saveSlot(slot: number, filename: string, signal: AbortSignal): Promise<number> {
+    const answer = await this.call(`/slots/${slot}?action=save`, { filename }, signal);
+    return z.object({ n_saved: z.int() }).parse(answer).n_saved;
+  }
+
+  async restoreSlot(slot: number, filename: string, signal: AbortSignal): Promise<void> {
+    await this.call(`/slots/${slot}?action=restore`, { filename }, signal);
+    this.slots.restored.add(slot);
   }
 
   bytesReadFromDisk(): number | null {
@@ -119,6 +144,12 @@ export class LlamaServer implements EngineProcess {
     };
   }
 
+  private async call(path: string, body: object, signal: AbortSignal): Promise<unknown> {
+    const response = await this.post(path, JSON.stringify(body), signal);
+    if (response.statusCode === 200) return json(response);
+    throw new Error(`The engine answered ${path} with ${response.statusCode ?? 0}: ${await text(response)}`);
+  }
+
   private majorFaults(): number | undefined {
     return this.group === undefined ? undefined : statOf(this.group)?.majorFaults;
   }
@@ -134,6 +165,8 @@ export class LlamaServer implements EngineProcess {
       this.milestones.emit("held");
     }
     this.hasWeights ||= line.includes(WEIGHTS_TAKEN);
+    const event = this.isReady && slotEventOf(line);
+    if (event) this.slots.note(event);
     // Once it serves, its log may quote one caller's prompt, which must not reach another in an error.
     if (this.isReady && !FATAL.test(line)) return;
     this.output.keep(line);

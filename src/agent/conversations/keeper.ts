@@ -1,0 +1,175 @@
+import { hash } from "node:crypto";
+import { MiB, sum } from "../../api/units.ts";
+import type { Anatomy } from "../../gguf/extras.ts";
+import { slotBytes, type RunSettings } from "../../gguf/sizing.ts";
+import type { Logger } from "../../runtime/log.ts";
+import type { Engine, EngineProcess } from "../engines/engine.ts";
+import { PROBE_TOKENS, type Slots, type SlotUse } from "../engines/slots.ts";
+import {
+  afterMiss,
+  isUseful,
+  latestFirst,
+  latestWithin,
+  LEAST_TOKENS,
+  reusedOf,
+  UNTRIED,
+  wasContinued,
+  type Conversation,
+  type Merit,
+} from "./choice.ts";
+import type { ConversationStore } from "./store.ts";
+
+export type Owner = Pick<Conversation, "uid" | "home" | "revision">;
+
+export interface Capacity {
+  slots: number;
+  /** The tokens that the slots share. */
+  context: number;
+  /** An estimate of a slot's file. */
+  bytesFor(tokens: number): number;
+}
+
+/** The engine's log trails its answers by a moment. One that stays busy for longer is still reading a cancelled prompt. */
+const IDLE_WAIT_MS = 250;
+const LEAST_BYTES_PER_MS = (50 * MiB) / 1000;
+
+/** A hung engine or disk holds up a swap for no longer than this. */
+const deadlineFor = (bytes: number): AbortSignal =>
+  AbortSignal.timeout(Math.ceil(Math.min(2000 + bytes / LEAST_BYTES_PER_MS, 30_000)));
+
+/** Undefined for a model whose conversations cannot be kept. */
+export function keeperFor(
+  owner: Owner,
+  { model, draft }: Anatomy,
+  settings: RunSettings,
+  { conversations, engine, log }: { conversations: ConversationStore; engine: Engine; log: Logger },
+): Keeper | undefined {
+  // Older builds leave the draft's cache out of the file, and after a restore reject every token that it proposes.
+  const isAble = model.kind === "Chat" && engine.flags.has("--slot-save-path") && (!draft || model.build?.isLean);
+  if (!isAble || !conversations.isOn) return undefined;
+  const revision = hash("sha256", `${owner.revision} ${engine.version}`);
+  const bytesFor = (tokens: number): number =>
+    sum([model, draft ?? []].flat(), (shape) => slotBytes(shape, settings, tokens));
+  return new Keeper(conversations, { ...owner, revision }, { ...settings, bytesFor }, log.child({ uid: owner.uid }));
+}
+
+/** Carries one home's conversations into a run of its engine, and out of it. A failure here costs only time. */
+export class Keeper {
+  /** By slot. */
+  private readonly restored = new Map<number, Conversation>();
+  private proved: Promise<Conversation[]> = Promise.resolve([]);
+
+  constructor(
+    private readonly store: ConversationStore,
+    private readonly owner: Owner,
+    private readonly capacity: Capacity,
+    private readonly log: Logger,
+  ) {}
+
+  get restoredTokens(): number {
+    return sum([...this.restored.values()], ({ tokens }) => tokens);
+  }
+
+  reusedTokens({ used }: Slots): number {
+    return sum([...this.restored], ([slot, conversation]) => reusedOf(conversation, used.get(slot)));
+  }
+
+  prepareDir(): string | undefined {
+    return this.store.prepareDir();
+  }
+
+  /** Checks the files while the engine loads. */
+  prepare(): void {
+    const { store, capacity } = this;
+    store.tidy();
+    store.drop(this.ofHome().filter(({ revision }) => revision !== this.owner.revision));
+    const chosen = latestWithin(this.ofHome(), ({ tokens }) => tokens, capacity.context).slice(0, capacity.slots);
+    this.proved = Promise.all(chosen.map((conversation) => store.prove(conversation))).then((areWhole) =>
+      chosen.filter((_, index) => areWhole[index]),
+    );
+  }
+
+  /** The latest goes into the first slot, since older builds give a new request the last one, empty or not. */
+  async restore(engine: EngineProcess, isStopped: () => boolean): Promise<void> {
+    const conversations = await this.proved;
+    const signal = deadlineFor(sum(conversations, ({ bytes }) => bytes));
+    for (const [slot, conversation] of conversations.entries()) {
+      try {
+        await engine.restoreSlot(slot, conversation.file, signal);
+        this.restored.set(slot, conversation);
+      } catch (error) {
+        if (isStopped()) return;
+        this.log.warn({ err: error }, "a conversation was not restored");
+        // The file may be what the engine died of, so it is not tried again.
+        this.store.drop([conversation]);
+      }
+    }
+  }
+
+  async save(engine: EngineProcess): Promise<void> {
+    const { slots } = engine;
+    if (!this.store.wants(this.owner.uid) || !(await slots.changes.until(() => slots.isIdle, IDLE_WAIT_MS))) return;
+    if (![...slots.used.values()].some(({ tokens }) => tokens > PROBE_TOKENS)) return;
+    this.judge(slots);
+    const long = [...slots.used]
+      .map(([slot, use]) => ({ ...use, slot }))
+      .filter(({ tokens }) => tokens >= LEAST_TOKENS);
+    if (long.length === 0) return;
+    if (this.merit.pausedRuns > 0) {
+      this.merit = { ...this.merit, pausedRuns: this.merit.pausedRuns - 1 };
+      return;
+    }
+    await this.saveSlots(engine, long).catch((error: unknown) => {
+      this.log.warn({ err: error }, "a conversation was not saved");
+      this.noteMiss();
+    });
+    this.store.drop(this.ofHome().sort(latestFirst).slice(this.capacity.slots));
+    this.store.tidy();
+  }
+
+  private async saveSlots(engine: EngineProcess, uses: (SlotUse & { slot: number })[]): Promise<void> {
+    const { store, capacity, owner } = this;
+    const bytesOf = ({ tokens }: SlotUse): number => capacity.bytesFor(tokens);
+    const chosen = latestWithin(uses, bytesOf, await store.roomBytes());
+    const signal = deadlineFor(sum(chosen, bytesOf));
+    for (const use of chosen) {
+      const [file, earlier] = [store.newFile(), this.restored.get(use.slot)];
+      try {
+        // The engine empties an idle slot when another needs its cells.
+        const tokens = await engine.saveSlot(use.slot, file, signal);
+        if (tokens < LEAST_TOKENS) store.discard(file);
+        else await store.add({ ...owner, file, tokens, usedAt: use.usedAt });
+        if (tokens >= LEAST_TOKENS && earlier && wasContinued(earlier, use)) store.drop([earlier]);
+      } catch (error) {
+        void engine.ended.then(() => store.discard(file));
+        throw error;
+      }
+    }
+  }
+
+  private judge({ used }: Slots): void {
+    if (this.restored.size === 0) return;
+    if ([...this.restored].some(([slot, conversation]) => isUseful(conversation, used.get(slot)))) this.merit = UNTRIED;
+    else this.noteMiss();
+  }
+
+  private noteMiss(): void {
+    const { pausedRuns } = (this.merit = afterMiss(this.merit));
+    if (pausedRuns === 0) return;
+    this.log.info({ pausedRuns }, "its conversations are not reused, and are not saved for a while");
+    this.store.drop(this.ofHome());
+  }
+
+  private get merit(): Merit {
+    return this.store.merits.get(JSON.stringify(this.owner)) ?? UNTRIED;
+  }
+
+  private set merit(merit: Merit) {
+    if (merit === UNTRIED) this.store.merits.delete(JSON.stringify(this.owner));
+    else this.store.merits.set(JSON.stringify(this.owner), merit);
+  }
+
+  private ofHome(): Conversation[] {
+    return this.store.list().filter(({ uid, home }) => uid === this.owner.uid && home === this.owner.home);
+  }
+}
