@@ -1,100 +1,78 @@
-import { execFile } from "node:child_process";
-import { linkSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
-import { promisify } from "node:util";
-import { Berth } from "../test/support/berth.ts";
-import { startEngine, startServer } from "../test/support/processes.ts";
-import { ollamaProgram } from "../test/support/programs.ts";
-
 // Each contender has room for one model, a context of 8,192 tokens, and otherwise its defaults.
-// `start` gives `{ url, token, pid, stop }`, where `pid` is the root of the processes that may hold a model.
+// `start` gives `{ url, token, pid, fileOf, stop }`: `pid` is the root of the processes that may hold a model, and
+// `fileOf` the file from which it loads one. `prepare` throws if the contender cannot take part.
+import { Berth } from "../test/support/berth.ts";
+import { startEngine } from "../test/support/processes.ts";
+import { CONTEXT, folderOf } from "./model-files.ts";
+import { OLLAMA } from "./ollama.ts";
 
-const CONTEXT = "8192";
+/** What an agent has logged of its loads, oldest first. */
+const loadsOn = (berth, node) =>
+  berth
+    .log(node)
+    .split("\n")
+    .filter((line) => line.endsWith('"msg":"loaded"}'))
+    .map((line) => JSON.parse(line))
+    .map((load) => ({ ...load, at: Date.parse(load.time), model: load.model.replace("default/", "") }));
 
-/** A folder with just these models. They are hard links, so all contenders read the same cached pages. */
-function folderOf(models, { dir }) {
-  const folder = mkdtempSync(join(dir, "set-"));
-  for (const { name, path } of models) linkSync(path, join(folder, `${name}.gguf`));
-  return folder;
-}
-
-const berth = (name, flags = []) => ({
+const berth = ({ id, name, flags }) => ({
+  id,
   name,
+  isBerth: true,
   async start(models, setup) {
+    const { llama, hardware, nodes = 1 } = setup;
+    const { folder, fileOf } = folderOf(models, setup);
     const instance = new Berth();
-    await instance.start([
-      "--llama-cpp",
-      setup.llama,
-      "--models-dir",
-      folderOf(models, setup),
-      "--device-memory",
-      models[0].roomForOne,
-      ...flags,
-    ]);
-    for (const model of models) await instance.settled(model.name);
+    const common = ["--llama-cpp", llama, "--models-dir", folder, "--nodes", String(nodes)];
+    try {
+      await instance.start([...common, ...hardware.berthFlags(models), ...flags]);
+      for (const model of models) await instance.settled(model.name);
+      await hardware.card?.leaveRoomForOne(instance, models[0].name);
+    } catch (error) {
+      await instance.dispose();
+      throw error;
+    }
     return {
       url: instance.url,
       token: instance.token,
       pid: instance.part("node-1").pid,
+      fileOf,
+      loads: () => Array.from({ length: nodes }, (_, index) => loadsOn(instance, `node-${index + 1}`)).flat(),
+      nodesOf: async (model) => (await instance.get(model.name)).status.homes.map(({ head }) => head),
       stop: () => instance.dispose(),
     };
   },
 });
 
-const router = (name, flags = []) => ({
+const startLlama = ({ llama, hardware }, flags) =>
+  startEngine(llama, [...flags, "--ctx-size", CONTEXT, ...hardware.engineFlags]);
+
+const router = (id, name, flags) => ({
+  id,
   name,
-  start: (models, setup) =>
-    startEngine(setup.llama, [
-      "--models-dir",
-      folderOf(models, setup),
-      "--models-max",
-      "1",
-      "--ctx-size",
-      CONTEXT,
-      ...flags,
-    ]),
+  async start(models, setup) {
+    const { folder, fileOf } = folderOf(models, setup);
+    return Object.assign(await startLlama(setup, ["--models-dir", folder, "--models-max", "1", ...flags]), { fileOf });
+  },
 });
 
-const ollama = {
-  name: "Ollama",
-  async start(models, { dir }) {
-    const [program, home] = [await ollamaProgram(), join(dir, "ollama")];
-    mkdirSync(home, { recursive: true });
-    const env = {
-      HOME: home,
-      OLLAMA_MODELS: join(home, "models"),
-      OLLAMA_NO_CLOUD: "1",
-      OLLAMA_MAX_LOADED_MODELS: "1",
-      OLLAMA_CONTEXT_LENGTH: CONTEXT,
-    };
-    const server = await startServer(
-      program,
-      (port) => ({ args: ["serve"], env: { ...env, OLLAMA_HOST: `127.0.0.1:${port}` } }),
-      "/api/version",
-    );
-    const installed = (await (await fetch(`${server.url}/api/tags`)).json()).models.map(({ name }) => name);
-    for (const { name, path } of models.filter(({ name }) => !installed.includes(`${name}:latest`))) {
-      // The same prompt format as the file's own template, which Ollama does not read.
-      writeFileSync(
-        join(home, "Modelfile"),
-        `FROM ${path}\nTEMPLATE """{{ range .Messages }}{{ .Role }}: {{ .Content }}\n{{ end }}assistant:"""\n`,
-      );
-      await promisify(execFile)(program, ["create", name], {
-        cwd: home,
-        env: { ...process.env, ...env, OLLAMA_HOST: server.url },
-        maxBuffer: Infinity,
-      });
-    }
-    return server;
-  },
-};
-
-export const BERTH = berth("Berth");
-export const ROUTER = router("router");
-export const CONTENDERS = [BERTH, ROUTER, router("router, tuned", ["--fit", "off", "--no-warmup"]), ollama];
+export const contendersOn = (hardware) => [
+  berth({ id: "berth", name: "Berth", flags: [] }),
+  berth(hardware.otherBerth),
+  router("router", "router", []),
+  router("tuned", "router, tuned", ["--fit", "off", "--no-warmup"]),
+  OLLAMA,
+];
 
 /** llama-server with one model and nothing in front of it. */
-export const BARE_ENGINE = {
-  name: "engine alone",
-  start: ([{ path }], { llama }) => startEngine(llama, ["--model", path, "--ctx-size", CONTEXT]),
-};
+export const startBareEngine = ({ path }, setup) => startLlama(setup, ["--model", path]);
+
+/** Runs `use` with a server that is starting, and stops it whatever happens. */
+export async function using(starting, use) {
+  const server = await starting;
+  try {
+    return await use(server);
+  } finally {
+    await server.stop();
+  }
+}

@@ -1,91 +1,118 @@
 // Berth beside llama-server's router and Ollama. The method is in docs/performance.md.
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
-import { cpus, tmpdir, totalmem } from "node:os";
-import { join } from "node:path";
-import { parseArgs } from "node:util";
-import { formatBytes } from "../src/api/units.ts";
-import { writeModel } from "../test/support/models.ts";
-import { debianLlama, debianLlamaMissing, defaultLlama } from "../test/support/programs.ts";
-import { median } from "./client.ts";
-import { BERTH, CONTENDERS, ROUTER } from "./contenders.ts";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import { formatDuration } from "../src/api/units.ts";
+import { debianLlama, debianLlamaMissing, defaultLlama, programAtHand } from "../test/support/programs.ts";
+import { contendersOn } from "./contenders.ts";
+import { CPU } from "./cpu.ts";
+import { modelsFor } from "./model-files.ts";
+import { chosenContenders, chosenRows, flags, rounds } from "./options.ts";
+import { failureNotes, formatFigure, workloadTables } from "./report.ts";
 import { solverTables } from "./solver.ts";
 import { tunnelTable } from "./tunnel.ts";
-import { WORKLOADS } from "./workloads.ts";
+import { WORKLOADS } from "./workloads/all.ts";
 
-/** Half as much again as Berth's estimate for each shape, so that two never fit. */
-const ROOM_FOR_ONE = { tiny: "180Mi", small: "850Mi", "1b": "2900Mi" };
+/** No turn of a quick run begins after this, so that it ends within ten minutes. */
+const QUICK_LIMIT_MS = 8.5 * 60_000;
 
-const { values: options } = parseArgs({
-  options: { rounds: { type: "string", default: "3" }, only: { type: "string" }, "llama-cpp": { type: "string" } },
-});
-const IDS = [...WORKLOADS.map(({ id }) => id), "tunnel", "solver"];
-const chosen = options.only?.split(",") ?? IDS;
-if (!chosen.every((id) => IDS.includes(id))) throw new Error(`--only takes some of ${IDS}.`);
-const workloads = WORKLOADS.filter(({ id }) => chosen.includes(id));
-const llama = options["llama-cpp"] ?? (debianLlamaMissing ? await defaultLlama() : debianLlama());
-const setup = { llama, dir: mkdtempSync(join(tmpdir(), "berth-bench-")) };
-process.once("exit", () => rmSync(setup.dir, { recursive: true, force: true }));
-process.once("SIGINT", () => process.exit(130));
+const isOffline = flags.offline || flags.quick;
+const hardware = CPU;
+const rows = chosenRows(Boolean(hardware.card));
+const notes = [];
 
-function modelsFor({ shape, count }) {
-  return Array.from({ length: count }, (_, index) => {
-    const name = `${shape}-${index + 1}`;
-    const path = join(setup.dir, `${name}.gguf`);
-    if (!existsSync(path)) writeModel(path, shape, index + 1, { largeVocabulary: shape !== "tiny" });
-    return { name, path, roomForOne: ROOM_FOR_ONE[shape] };
-  });
+async function chooseLlama() {
+  if (flags["llama-cpp"]) return resolve(flags["llama-cpp"]);
+  if (isOffline) return dirname(programAtHand("llama-server"));
+  return hardware.card || debianLlamaMissing ? defaultLlama() : debianLlama();
 }
 
-const show = (milliseconds) => milliseconds.toFixed(milliseconds < 20 ? 1 : 0);
+function note(text) {
+  notes.push(text);
+  console.error(text);
+}
 
-/** Contenders take turns, in another order each round, so that a slow spell of the machine falls on all of them. */
-async function measure(workload) {
-  const models = modelsFor(workload.models);
-  const field = [...CONTENDERS, ...(workload.floor ? [workload.floor] : [])];
-  const results = new Map(field.map((contender) => [contender, { samples: [], discarded: 0 }]));
-  for (let round = 0; round < Number(options.rounds); round++) {
-    for (const contender of field.map((_, index) => field[(index + round) % field.length])) {
-      const server = await contender.start(models, setup);
-      const { samples, discarded } = await workload.run(server, models).finally(server.stop);
-      results.get(contender).samples.push(...samples);
-      results.get(contender).discarded += discarded;
-      console.error(
-        `${workload.id}, round ${round + 1}, ${contender.name}: ${samples.slice(0, 8).map(show).join(" ")}`,
-      );
+/** An error costs one figure and the exit status, and not the rest of a long run. */
+const giveUp = (what) => (error) => {
+  note(`${what} was not measured: ${error.message}`);
+  process.exitCode = 1;
+};
+
+/** Leaves out the contenders or workloads that cannot be had here. */
+async function available(candidates, setup) {
+  const kept = [];
+  for (const candidate of candidates) {
+    try {
+      await candidate.prepare?.(setup);
+      kept.push(candidate);
+    } catch ({ message }) {
+      note(`${candidate.id} was skipped: ${message}`);
     }
   }
-  return results;
+  return kept;
 }
 
-function row(workload, results) {
-  const cell = (contender) => {
-    const { samples, discarded } = results.get(contender);
-    return `${show(median(samples))}${discarded > 0 ? ` (${discarded} failed)` : ""}`;
-  };
-  const speedUp = median(results.get(ROUTER).samples) / median(results.get(BERTH).samples);
-  const isMet = speedUp >= workload.target && results.get(BERTH).discarded === 0;
-  const verdict = workload.target ? ` (target ${workload.target}×: ${isMet ? "met" : "MISSED"})` : "";
-  const title = workload.floor ? `${workload.title} (${workload.floor.name}: ${cell(workload.floor)})` : workload.title;
-  return [title, ...CONTENDERS.map(cell), `${speedUp.toFixed(2)}×${verdict}`];
+function takesPart({ id, isBerth }, { needsCluster, peers }) {
+  if (isBerth || needsCluster) return isBerth;
+  return flags.contenders !== undefined || (peers?.includes(id) ?? true);
 }
 
-const table = [["ms to the first token, median", ...CONTENDERS.map(({ name }) => name), "router ÷ Berth"]];
-table.push(table[0].map(() => "---"));
-for (const workload of workloads) table.push(row(workload, await measure(workload)));
-const tables = workloads.length > 0 ? [table.map((cells) => `| ${cells.join(" | ")} |`)] : [];
-if (chosen.includes("tunnel")) {
-  const hasRpc = existsSync(join(llama, "ggml-rpc-server"));
-  tables.push(
-    hasRpc ? await tunnelTable(llama, Number(options.rounds)) : ["The tunnel was not measured: this build has no RPC."],
-  );
+function isOutOfTime(what) {
+  const isLate = flags.quick && performance.now() > QUICK_LIMIT_MS;
+  if (isLate) note(`${what} was skipped: the time of a quick run was up.`);
+  return isLate;
 }
-if (chosen.includes("solver")) tables.push(solverTables());
 
-const version = /version: .*/.exec(
-  spawnSync(join(llama, "llama-server"), ["--version"], { encoding: "utf8" }).stderr,
-)?.[0];
-console.log(
-  `\n${cpus().length} × ${cpus()[0].model}, ${formatBytes(totalmem())}, Node ${process.version}, llama.cpp ${version}\n`,
-);
-console.log(tables.map((lines) => lines.join("\n")).join("\n\n"));
+/** Contenders take turns, in another order each round, so that a slow spell of the machine falls on all of them. */
+async function measure(workload, field, setup) {
+  const models = await modelsFor(workload.models, setup);
+  const floor = workload.hasFloor && (await hardware.floorOf?.(models[0]).catch(giveUp(`${workload.id}'s floor`)));
+  const results = new Map();
+  for (let round = 0; round < rounds; round++) {
+    for (const contender of field.map((_, index) => field[(index + round) % field.length])) {
+      const [turn, startedAt] = [`${workload.id}, round ${round + 1}, ${contender.name}`, performance.now()];
+      const samples = !isOutOfTime(turn) && (await workload.run(contender, models, setup, round).catch(giveUp(turn)));
+      if (!samples) continue;
+      const earlier = results.get(contender.id);
+      const joined = Object.entries(samples).map(([key, list]) => [key, [...(earlier?.[key] ?? []), ...list]]);
+      results.set(contender.id, Object.fromEntries(joined));
+      const figures = workload.figures.map((figure) => formatFigure(figure, samples)).join(", ");
+      const took = formatDuration(performance.now() - startedAt);
+      console.error(`${turn}: ${figures}; ${samples.failures.length} failed; took ${took}`);
+    }
+  }
+  return { workload, results, floor };
+}
+
+async function measureWorkloads(setup) {
+  const wanted = rows.flatMap((row) => WORKLOADS.filter(({ id }) => id === row));
+  if (wanted.length === 0) return [];
+  // Otherwise `berth up` would try to install them.
+  if (isOffline) ["etcd", "kube-apiserver"].forEach(programAtHand);
+  const contenders = await available(chosenContenders(contendersOn(hardware)), setup);
+  const measurements = [];
+  for (const workload of await available(wanted, setup)) {
+    const field = contenders.filter((each) => takesPart(each, workload));
+    if (!isOutOfTime(workload.id)) measurements.push(await measure(workload, field, setup));
+  }
+  notes.push(...failureNotes(measurements, contenders));
+  return workloadTables(measurements, contenders);
+}
+
+const llama = await chooseLlama();
+const dir = mkdtempSync(join(tmpdir(), "berth-bench-"));
+process.once("exit", () => rmSync(dir, { recursive: true, force: true }));
+for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(130));
+
+const tables = await measureWorkloads({ llama, dir, hardware, isOffline, isQuick: flags.quick });
+if (rows.includes("tunnel")) {
+  if (existsSync(join(llama, "ggml-rpc-server"))) tables.push(await tunnelTable(llama, rounds).catch(giveUp("tunnel")));
+  else note("tunnel was skipped: this build has no RPC.");
+}
+if (rows.includes("solver")) tables.push(solverTables());
+
+const { stderr } = spawnSync(join(llama, "llama-server"), ["--version"], { encoding: "utf8" });
+const machine = `${hardware.description}, Node ${process.version}, llama.cpp ${/version: .*/.exec(stderr)?.[0]}`;
+const blocks = [[machine], ...tables, notes.map((text) => `- ${text}`)].filter((lines) => lines?.length > 0);
+console.log(`\n${blocks.map((lines) => lines.join("\n")).join("\n\n")}`);

@@ -10,6 +10,7 @@ import { bestOf } from "../src/planner/solver/problem.ts";
 import { solve } from "../src/planner/solver/solve.ts";
 import { unpinnedBytes } from "../src/planner/tally.ts";
 import { anatomyOf, dice, gpu, linked, node, questFor, surveyed } from "../test/support/fleets.ts";
+import { markdownTable } from "./figures.ts";
 
 const LAYERS = 80;
 const RUNS = 5;
@@ -174,11 +175,9 @@ function gapRows() {
   ];
 }
 
-const table = (titles, rows) => [titles, titles.map(() => "---"), ...rows].map((cells) => `| ${cells.join(" | ")} |`);
-
 /** Two Markdown tables. */
 export const solverTables = () => [
-  ...table([`ms of CPU to plan ${LAYERS} layers`, "cases", "devices used", "median", "worst"], [...timeRows()]),
+  ...markdownTable([`ms of CPU to plan ${LAYERS} layers`, "cases", "devices used", "median", "worst"], [...timeRows()]),
   "",
-  ...table(["the shortlist beside the best, on 7–10 devices", "result"], gapRows()),
+  ...markdownTable(["the shortlist beside the best, on 7–10 devices", "result"], gapRows()),
 ];

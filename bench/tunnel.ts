@@ -4,7 +4,7 @@ import { Berth } from "../test/support/berth.ts";
 import { startSplit } from "../test/support/by-hand.ts";
 import { writeModel } from "../test/support/models.ts";
 import { putBehindRelay, startRelay } from "../test/support/relay.ts";
-import { median } from "./client.ts";
+import { median } from "./figures.ts";
 
 const [CONTEXT, TARGET] = [1024, 0.9];
 const WORKERS = ["node-2", "node-3"];

@@ -9,6 +9,8 @@ export const SHAPES = {
   tiny: { arch: "llama", layers: 8, embd: 256, ff: 768, heads: 4, kv: 2 },
   small: { arch: "llama", layers: 30, embd: 576, ff: 1536, heads: 9, kv: 3 },
   "1b": { arch: "llama", layers: 16, embd: 2048, ff: 8192, heads: 32, kv: 8 },
+  // Its layers all have the same weights, so that it is written as fast as the disk allows.
+  "8b": { arch: "llama", layers: 32, embd: 4096, ff: 14336, heads: 32, kv: 8, repeatsLayers: true },
   qwen3: { arch: "qwen3", layers: 12, embd: 512, ff: 1536, heads: 8, kv: 4, headDim: 128, qkNorm: true },
   swa: {
     arch: "gemma3",
@@ -195,13 +197,14 @@ export function writeModel(path, shapeName = "tiny", seed = 1, { largeVocabulary
   const tokenizer = isEncoder ? wordPieceTokenizer() : largeVocabulary ? largeTokenizer() : byteTokenizer();
   const tensors = isEncoder ? encoderTensors(shape, tokenizer.size) : decoderTensors(shape, headDim, tokenizer.size);
   const metadata = { ...metadataOf(shape, headDim, `${shapeName}-${seed}`), ...tokenizer.metadata };
-  return writeFile(path, metadata, tensors, seed, (name, data, bytes) => {
+  const touchUp = (name, data, bytes) => {
     if (name !== (shape.tied ? "token_embd.weight" : "output.weight")) return;
     // Zero logits for control and byte tokens keep greedy output valid UTF-8, and keep it from ending early.
     const row = (shape.embd / 32) * 34;
     data.fill(0, 0, 259 * row);
     if (largeVocabulary) data.fill(0, bytes - 2 * row);
-  });
+  };
+  return writeFile(path, metadata, tensors, seed, { touchUp, repeatsLayers: shape.repeatsLayers });
 }
 
 /** Writes a vision encoder of Gemma 3's kind for a model of that shape. An image becomes 64 tokens. */
@@ -259,21 +262,27 @@ export function writeAdapter(path, shapeName = "tiny", rank = 64) {
   );
 }
 
-function writeFile(path, metadata, tensors, seed, touchUp = () => undefined) {
+/** Xorshift. Returns the state to go on from. */
+function fillRandomly(words, state) {
+  for (let at = 0; at < words.length; at++) {
+    state ^= state << 13;
+    state ^= state >>> 17;
+    words[at] = state ^= state << 5;
+  }
+  return state;
+}
+
+function writeFile(path, metadata, tensors, seed, { touchUp = () => undefined, repeatsLayers = false } = {}) {
   const { header, table } = layOut(metadata, tensors, /token_types|position_embd|patch_embd|ssm_(a|conv1d)|^mm\./);
   mkdirSync(dirname(path), { recursive: true });
   const file = openSync(path, "w");
   writeSync(file, header);
   let state = (seed * 2654435761) | 1;
-  for (const { name, bytes, quantised } of table) {
+  const generate = ({ name, bytes, quantised }) => {
     const data = Buffer.alloc(bytes + padding(bytes));
     if (quantised) {
       const words = new Int32Array(data.buffer, data.byteOffset, data.length >> 2);
-      for (let at = 0; at < words.length; at++) {
-        state ^= state << 13;
-        state ^= state >>> 17;
-        words[at] = state ^= state << 5;
-      }
+      state = fillRandomly(words, state);
       for (let at = 0; at < bytes; at += 34) data.writeUInt16LE(0x0e00, at);
     } else if (/(norm|ln\d?)\.weight$/.test(name)) {
       data.fill(f32(1), 0, bytes);
@@ -281,6 +290,13 @@ function writeFile(path, metadata, tensors, seed, touchUp = () => undefined) {
       for (let at = 0; at < bytes; at += 4) data.writeFloatLE(Math.sin(at * at) / 16, at);
     }
     touchUp(name, data, bytes);
+    return data;
+  };
+  const repeated = new Map();
+  for (const tensor of table) {
+    const role = tensor.name.replace(/^blk\.\d+\./, "");
+    const data = repeated.get(role) ?? generate(tensor);
+    if (repeatsLayers && role !== tensor.name) repeated.set(role, data);
     writeSync(file, data);
   }
   closeSync(file);

@@ -1,9 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { cacheDir, install, PACKAGES, provide } from "../../src/cli/up/toolbox.ts";
-import { findOnPath } from "../../src/runtime/programs.ts";
+import { findIn, findOnPath } from "../../src/runtime/programs.ts";
 
 const forever = new AbortController().signal;
 
@@ -20,6 +20,15 @@ const TOOLS = {
 };
 
 export const tool = (program) => provide({ program, spec: TOOLS[program] }, forever);
+
+/** A program from PATH or the cache. It installs nothing. */
+export function programAtHand(program) {
+  const prefixes = existsSync(cacheDir()) ? readdirSync(cacheDir()).map((name) => join(cacheDir(), name)) : [];
+  const dirs = prefixes.filter((prefix) => existsSync(join(prefix, ".complete"))).map((prefix) => join(prefix, "bin"));
+  const path = findOnPath(program) ?? findIn(dirs, program);
+  if (!path) throw new Error(`${program} is neither on PATH nor in ${cacheDir()}, and nothing is installed offline.`);
+  return path;
+}
 
 /** The folder of the llama-server that `berth up` would choose. */
 export const defaultLlama = async () => dirname(await provide(PACKAGES.llamaServer, forever));

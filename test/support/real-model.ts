@@ -11,9 +11,10 @@ const REPO = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"];
 
 /** The path of a trained model in F16, which is fetched from its publisher and converted once. */
-export async function realModel() {
+export async function realModel({ isOffline = false } = {}) {
   const path = join(cacheDir(), "SmolLM2-135M-Instruct-F16.gguf");
   if (existsSync(path)) return path;
+  if (isOffline) throw new Error(`${path} is not there, and nothing is downloaded offline.`);
   mkdirSync(cacheDir(), { recursive: true });
   const dir = mkdtempSync(join(cacheDir(), "converting-"));
   try {
