@@ -108,6 +108,7 @@ describe("every tool against every role", () => {
     list_models: ["viewer", () => ({}), ({ models, unplacedFiles }) => models.length + unplacedFiles.length],
     get_status: ["viewer", () => ({}), ({ modelCount, resident }) => modelCount + resident.length],
     get_cluster_details: ["viewer", () => ({}), ({ nodes, homes }) => nodes.length + homes.length],
+    get_switch_history: ["viewer", () => ({}), ({ swaps }) => swaps.length],
     get_task: ["viewer", pendingTask],
     audit_memory_headroom: ["viewer", () => ({ model })],
     plan_tensor_split: ["viewer", () => ({ model })],

@@ -4,12 +4,10 @@ import { contextLengthSchema, kvCacheSchema, sourceSchema } from "../../api/mode
 import { keyOf } from "../../api/resource.ts";
 import { chat, chatReplySchema } from "../services/chat.ts";
 import { clusterDetailsSchema, modelListSchema, statusSchema } from "../services/views.ts";
+import { model, node, scope } from "./arguments.ts";
 import { awaitTasks, hasFailed, taskResultSchema } from "./task-result.ts";
 import { CHANGES, defineTool, DESTROYS, LOOKS, OUT_OF_PATIENCE, type Tool, type ToolContext } from "./tool.ts";
 
-const model = z.string().min(1).max(512).describe("A name or alias from list_models, or namespace/name.");
-const node = objectName.describe("Only this node.").optional();
-const scope = z.strictObject({ node, device: z.string().max(128).describe("Only this device.").optional() });
 const task = z.string().max(512).describe("namespace/name, as another tool returned it.");
 
 const listModels = defineTool({

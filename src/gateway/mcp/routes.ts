@@ -6,6 +6,7 @@ import type { Metrics } from "../../runtime/metrics.ts";
 import { parseJson } from "../json.ts";
 import type { Services } from "../services/services.ts";
 import { GUARD_TOOLSET } from "./guard-toolset.ts";
+import { MEMORY_TOOLSET } from "./memory-toolset.ts";
 import { MODELS_TOOLSET } from "./models-toolset.ts";
 import { mcpServerFactory } from "./server.ts";
 
@@ -24,7 +25,7 @@ export function addMcpRoutes(app: FastifyInstance, { version, services, metrics 
   const createServer = mcpServerFactory({
     version,
     services,
-    tools: [...MODELS_TOOLSET, ...GUARD_TOOLSET],
+    tools: [...MODELS_TOOLSET, ...MEMORY_TOOLSET, ...GUARD_TOOLSET],
     onCall({ tool, caller, outcome }) {
       calls.inc({ tool, outcome });
       app.log.info({ tool, user: caller.user.username, outcome }, "tool call");

@@ -6,6 +6,7 @@ import type { PlacementSpec } from "../../api/model-placement.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
 import { callUnary, dial } from "../../rpc/channel.ts";
 import { AgentClient, type Examination, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
+import type { Swap, SwapQuery } from "../../rpc/generated/history.ts";
 import { agentOf, nameOf } from "../../rpc/identity.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
 import { EXAMINE_TIMEOUT_MS } from "../../rpc/sizing.ts";
@@ -56,6 +57,11 @@ export class Agents {
   async files(node: string): Promise<ModelFile[]> {
     const { client } = this.connect(node);
     return (await callUnary(client.listFiles.bind(client), {}, ASK_TIMEOUT_MS)).files;
+  }
+
+  async swaps(node: string, query: SwapQuery): Promise<Swap[]> {
+    const { client } = this.connect(node);
+    return (await callUnary(client.listSwaps.bind(client), query, ASK_TIMEOUT_MS)).swaps;
   }
 
   /** Without a spec or a placement's uid, it tells of the node alone. */

@@ -20,7 +20,7 @@ import { readPaste } from "../guard/paste/read.ts";
 import { locate, specFor, type Located } from "../guard/sources.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
-import type { Scope } from "./overview.ts";
+import type { Scope } from "./sight.ts";
 
 export interface GuardQuestion extends Scope {
   model?: string;

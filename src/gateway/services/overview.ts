@@ -1,8 +1,8 @@
 import { groupBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
-import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
-import { bestPhase, homesOf, nodesOf, type Home, type ModelPlacement } from "../../api/model-placement.ts";
+import type { GpuNode } from "../../api/gpu-node.ts";
+import { bestPhase, homesOf, nodesOf, type ModelPlacement } from "../../api/model-placement.ts";
 import { whyNotReady } from "../../api/readiness.ts";
 import { namespaceOf } from "../../api/resource.ts";
 import { displaySource, fileSource, localPathOf } from "../../api/source.ts";
@@ -11,15 +11,10 @@ import type { Resources } from "../../kube/resources.ts";
 import { layerRanges } from "../../planner/charges.ts";
 import type { HomeUse, LiveStatus } from "../../rpc/generated/berth.ts";
 import type { Caller } from "../auth/authenticator.ts";
-import type { Rights } from "../auth/rights.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
+import { askEach, isWithin, type Scope, type Sight } from "./sight.ts";
 import type { ClusterDetails, ModelList, Status } from "./views.ts";
-
-export interface Scope {
-  node?: string;
-  device?: string;
-}
 
 /** What one caller may see, with each agent's live state. */
 interface Survey {
@@ -29,15 +24,12 @@ interface Survey {
   unreachable: string[];
 }
 
-const isWithin = ({ shards }: Home, { node, device }: Scope): boolean =>
-  shards.some((shard) => (node ?? shard.node) === shard.node && (device ?? shard.device) === shard.device);
-
 /** Everything that only looks. None of it loads a model or keeps one loaded. */
 export class OverviewService {
   constructor(
     private readonly resources: Resources,
     private readonly directory: Directory,
-    private readonly rights: Rights,
+    private readonly sight: Sight,
     private readonly agents: Agents,
   ) {}
 
@@ -115,25 +107,8 @@ export class OverviewService {
   }
 
   private async survey(caller: Caller, scope: Scope): Promise<Survey> {
-    const isNarrowed = scope.node !== undefined || scope.device !== undefined;
-    const visibleNodes = await this.rights.filter(caller, ["get"], GPU_NODES, this.resources.nodes.list());
-    const nodes = visibleNodes.filter(({ metadata }) => (scope.node ?? metadata.name) === metadata.name);
-    const placements = (await this.directory.list(caller)).filter(
-      (placement) => !isNarrowed || homesOf(placement).some((home) => isWithin(home, scope)),
-    );
-    if (scope.node !== undefined && nodes.length + placements.length === 0) {
-      throw new BerthError(
-        "not_found",
-        `There is no node "${scope.node}". There are: ${formatList(visibleNodes.map(({ metadata }) => metadata.name))}.`,
-      );
-    }
-
-    const heads = placements.flatMap(homesOf).map(({ head }) => head);
-    const asked = [...new Set([...nodes.map(({ metadata }) => metadata.name), ...heads])].filter(
-      (node) => (scope.node ?? node) === node,
-    );
-    const live = new Map<string, LiveStatus>();
-    await Promise.allSettled(asked.map(async (node) => live.set(node, await this.agents.status(node))));
+    const { nodes, placements, asked } = await this.sight.of(caller, scope);
+    const { answers: live, unreachable } = await askEach(asked, (node) => this.agents.status(node));
     const uses = [...live].flatMap(([node, { homes }]) => homes.map((use) => ({ ...use, node })));
     const usesByUid = groupBy(
       uses.filter(({ device }) => (scope.device ?? device) === device),
@@ -144,7 +119,7 @@ export class OverviewService {
       placement,
       uses: usesByUid.get(placement.metadata.uid) ?? [],
     }));
-    return { nodes, models, live, unreachable: asked.filter((node) => !live.has(node)) };
+    return { nodes, models, live, unreachable };
   }
 
   private async unplacedFiles(node: string): Promise<ModelList["unplacedFiles"]> {

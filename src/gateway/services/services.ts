@@ -6,8 +6,10 @@ import { Agents } from "./agents.ts";
 import { ChangeService } from "./changes.ts";
 import { Directory } from "./directory.ts";
 import { GuardService } from "./guard.ts";
+import { HistoryService } from "./history.ts";
 import { InferenceService } from "./inference.ts";
 import { OverviewService } from "./overview.ts";
+import { Sight } from "./sight.ts";
 import { TaskService } from "./tasks.ts";
 
 /** The one layer behind every interface. Each call takes its caller, and checks that caller's rights. */
@@ -16,6 +18,7 @@ export interface Services {
   inference: InferenceService;
   overview: OverviewService;
   changes: ChangeService;
+  history: HistoryService;
   tasks: TaskService;
   guard: GuardService;
 }
@@ -30,11 +33,13 @@ export function createServices(
   const agents = new Agents(resources.nodes, keyring);
   const directory = new Directory(resources.placements, rights, sharedNamespaces);
   const tasks = new TaskService(kube, resources.tasks, rights);
+  const sight = new Sight(resources, directory, rights);
   return {
     directory,
     inference: new InferenceService(resources.placements, directory, rights, agents),
-    overview: new OverviewService(resources, directory, rights, agents),
+    overview: new OverviewService(resources, directory, sight, agents),
     changes: new ChangeService(kube, resources, directory, rights, tasks),
+    history: new HistoryService(directory, sight, agents),
     tasks,
     guard: new GuardService(resources, directory, rights, agents),
   };
