@@ -1,6 +1,6 @@
 import { statfs } from "node:fs/promises";
 import { orderBy } from "../api/collections.ts";
-import { sum } from "../api/units.ts";
+import { GiB, sum } from "../api/units.ts";
 
 export interface DiskSpace {
   totalBytes: number;
@@ -11,6 +11,9 @@ export async function diskSpace(path: string): Promise<DiskSpace> {
   const { blocks, bavail, bsize } = await statfs(path);
   return { totalBytes: blocks * bsize, freeBytes: bavail * bsize };
 }
+
+/** What a cache may still take of a disk. It is negative if the disk is fuller than a cache should leave it. */
+export const spareDiskBytes = async (path: string): Promise<number> => (await diskSpace(path)).freeBytes - GiB;
 
 /** What to remove to free `shortBytes`, or all if that is not enough: those unused longest, less any that can be spared. */
 export function chooseRemovals<T extends { bytes: number; usedAt: number }>(

@@ -53,6 +53,7 @@ export class Node {
     };
     this.lender = new Lender(this.workshop);
     this.profiler = new Profiler(this.workshop, () => this.changes.notify());
+    parts.stores.downloads.watchEngines(() => this.arbiter.list().flatMap(({ run }) => run?.launch.paths ?? []));
     parts.monitor.changes.subscribe(() => this.arbiter.reconsider());
   }
 
@@ -63,8 +64,8 @@ export class Node {
     for (const [uid, { files }] of this.models) if (wanted.get(uid)?.files !== files) files.close();
     this.models.clear();
     for (const [uid, model] of wanted) this.models.set(uid, model);
-    this.parts.stores.downloads.noteDesiredState();
-    this.parts.conversations.retain(wanted.keys());
+    this.parts.stores.downloads.noteDesiredState(wanted.size === state.models.length);
+    this.parts.conversations.retain(state.models.map(({ uid }) => uid));
     this.parts.monitor.reserveBytes = state.reserveBytes;
     this.ram.budgetBytes = state.prewarmBudgetBytes;
     this.peers = state.peers;

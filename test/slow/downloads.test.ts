@@ -271,6 +271,19 @@ describe("with a budget of two and a half models", () => {
     expect(await small.ask("four")).toBe(expected);
     expect(stored()).toEqual(["four", "one"]);
   });
+
+  test("a deleted model's download stays until its last answer has ended", async () => {
+    const answer = small.stream("four", { max_tokens: 1000 });
+    await answer.begun;
+    const { pid } = small.engines().find(({ model }) => model === "four");
+    process.kill(pid, "SIGSTOP");
+    await remove("four");
+    await place("two");
+    expect([stored(), (await ready("two")).reason]).toEqual([["four", "one"], "DownloadFailed"]);
+    process.kill(pid, "SIGCONT");
+    expect((await answer.done).finishReason).toBe("length");
+    await expect.poll(stored).toEqual(["one", "two"]);
+  });
 });
 
 test("downloads survive a restart of the agent, with no network", async () => {

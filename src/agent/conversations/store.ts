@@ -4,17 +4,16 @@ import { readdir, rm, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { z } from "zod";
-import { GiB, MiB, sum } from "../../api/units.ts";
+import { MiB, sum } from "../../api/units.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StoredFile } from "../../runtime/stored.ts";
 import { Turns } from "../../runtime/turns.ts";
-import { diskSpace } from "../disk.ts";
+import { spareDiskBytes } from "../disk.ts";
 import { beyondLimits, type Conversation, type Limits, type Merit } from "./choice.ts";
 
 const FILE_NAME = /^[0-9a-f-]{36}\.slot$/;
 /** Long enough that reading a file for its checksum does not compete with the swap that wrote it. */
 const SEAL_AFTER_MS = 1000;
-const SPARE_DISK_BYTES = GiB;
 
 const indexSchema = z.object({
   conversations: z.array(
@@ -108,7 +107,7 @@ export class ConversationStore {
 
   /** The most that new files may come to. Older ones make way for them afterwards. */
   async roomBytes(): Promise<number> {
-    return Math.min(this.limits.bytes, (await diskSpace(this.dir)).freeBytes - SPARE_DISK_BYTES);
+    return Math.min(this.limits.bytes, await spareDiskBytes(this.dir));
   }
 
   newFile(): string {

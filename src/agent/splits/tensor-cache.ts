@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
 import { mkdir, open, readdir, rm, stat, utimes } from "node:fs/promises";
 import { join } from "node:path";
-import { GiB, sum } from "../../api/units.ts";
+import { MiB, sum } from "../../api/units.ts";
 import { ignoreMissing } from "../../runtime/stored.ts";
 import { Turns } from "../../runtime/turns.ts";
-import { chooseRemovals, diskSpace } from "../disk.ts";
+import { chooseRemovals, diskSpace, spareDiskBytes } from "../disk.ts";
 
 export interface CacheUse {
   /** For `LLAMA_CACHE`. */
@@ -15,8 +15,7 @@ export interface CacheUse {
   close(): Promise<void>;
 }
 
-/** The cache leaves this much of its disk free. */
-const SPARE_DISK_BYTES = GiB;
+const NEARLY_FULL_BYTES = 512 * MiB;
 const SEALED = 0o400;
 
 /**
@@ -55,7 +54,7 @@ export class TensorCache {
     await mkdir(this.root, { recursive: true, mode: 0o700 });
     const folders = await Promise.all((await readdir(this.root)).map((name) => describeFolder(join(this.root, name))));
     const idle = folders.filter(({ dir }) => !this.inUse.has(dir) && dir !== wanted);
-    const diskBytes = (await diskSpace(this.root)).freeBytes - SPARE_DISK_BYTES + sum(folders, ({ bytes }) => bytes);
+    const diskBytes = (await spareDiskBytes(this.root)) + sum(folders, ({ bytes }) => bytes);
     const roomBytes = Math.min(this.limitBytes, diskBytes) - sum([...this.inUse.values()], (bytes) => bytes);
     const fits = mostBytes <= roomBytes;
     const shortBytes = sum(idle, ({ bytes }) => bytes) + (fits ? mostBytes : 0) - roomBytes;
@@ -68,7 +67,7 @@ export class TensorCache {
 
   private async seal(dir: string): Promise<void> {
     // A worker does not notice a write that failed.
-    if (!this.inUse.has(dir) || (await diskSpace(this.root)).freeBytes < SPARE_DISK_BYTES / 2) return;
+    if (!this.inUse.has(dir) || (await diskSpace(this.root)).freeBytes < NEARLY_FULL_BYTES) return;
     const files = await tensorsIn(dir);
     this.inUse.set(
       dir,
