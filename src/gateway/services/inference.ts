@@ -2,6 +2,7 @@ import type { Dispatcher } from "undici";
 import { BerthError, messageOf, type ErrorCode } from "../../api/errors.ts";
 import {
   homeKey,
+  homesOf,
   MODEL_PLACEMENTS,
   nodesOf,
   type Home,
@@ -73,6 +74,7 @@ export class InferenceService {
     private readonly agents: Agents,
   ) {
     placements.onChange((key, current, previous) => {
+      if (previous && previous.metadata.uid !== current?.metadata.uid) this.router.forget(previous);
       if (!current || isObserved(current)) this.editedAt.delete(key);
       else if (current.metadata.generation !== previous?.metadata.generation) this.editedAt.set(key, performance.now());
     });
@@ -80,7 +82,7 @@ export class InferenceService {
 
   async ask(caller: Caller, question: Question): Promise<Answer> {
     let giveUpAt = performance.now() + SETTLE_MS;
-    let hasMoved = false;
+    let movedFrom: string | undefined;
     let restartEndsAt: number | undefined;
     for (;;) {
       const placement = await this.directory.find(caller, question.model);
@@ -93,9 +95,10 @@ export class InferenceService {
         const mayPass = error instanceof BerthError && PASSING.includes(error.code);
         if (mayPass && error.code === "node_stopping")
           giveUpAt = Math.min(performance.now() + SETTLE_MS, (restartEndsAt ??= performance.now() + RESTART_MS));
-        // A request that had queued for long gets another try when its model moves, and time for its new home.
-        if (mayPass && error.code === "model_moved" && !hasMoved)
-          [hasMoved, giveUpAt] = [true, performance.now() + SETTLE_MS];
+        // A request that had queued for long gets time for the new home at each move, which an agent may hear of first.
+        const homes = homesOf(placement).map(homeKey).join();
+        if (mayPass && error.code === "model_moved" && movedFrom !== homes)
+          [movedFrom, giveUpAt] = [homes, performance.now() + SETTLE_MS];
         const hasTime =
           performance.now() < giveUpAt ||
           (mayPass && this.placements.get(key) !== placement && error.code === "model_moved");
@@ -137,15 +140,17 @@ export class InferenceService {
       [OUTPUT_HEADER]: outputTokens?.toString(),
     };
     const pool = this.agents.pool(home.head);
-    const done = this.router.dispatch(placement, home, question);
+    const done = this.router.dispatch(placement, home);
     const response = await pool.request({ method: "POST", path, headers, body, signal }).catch((error: unknown) => {
-      done();
+      done(signal.aborted ? "cancelled" : "refused");
       if (this.agents.isRestarting(home.head)) throw restartOf(home.head);
       throw new BerthError("node_unreachable", `The agent of ${home.head} does not answer (${messageOf(error)}).`);
     });
-    // A failure is also thrown to whoever reads the body.
-    response.body.once("close", done).on("error", () => undefined);
     const refusal = response.headers[ERROR_FIELD];
+    // A failure is also thrown to whoever reads the body.
+    response.body
+      .once("close", () => done(refusal === undefined ? "answered" : "refused"))
+      .on("error", () => undefined);
     if (refusal === undefined) {
       return {
         status: response.statusCode,
