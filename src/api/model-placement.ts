@@ -149,6 +149,18 @@ export const homeSchema = z.object({
   cpuExperts: z.int().describe("How many of the first layers keep their experts in the head's RAM.").optional(),
 });
 
+export const moveSchema = z.object({
+  phase: z
+    .enum(["Preparing", "Done", "Abandoned"])
+    .describe("While it is Preparing, the new home fetches and loads the model, and the old one serves."),
+  from: z.string().describe("The device that it leaves, as NODE/DEVICE."),
+  to: homeSchema.describe("The new home."),
+  reason: z.string().describe("The swaps that led to it."),
+  since: z.string().meta({ format: "date-time" }).describe("When it reached this phase."),
+  problem: z.string().describe("Why it was abandoned.").optional(),
+  failures: z.int().describe("Moves that have failed in a row. Each doubles the wait for the next.").optional(),
+});
+
 export const modelFactsSchema = z.object({
   kind: z.enum(["Chat", "Embedding", "Rerank"]).describe("What it answers."),
   family: z.string().describe("Its architecture."),
@@ -180,6 +192,7 @@ export const placementStatusSchema = z.object({
     .describe("The progress of a download.")
     .optional(),
   homes: z.array(homeSchema).describe("Where it runs when loaded."),
+  move: moveSchema.describe("The latest move of a home away from a device that thrashed.").optional(),
   conditions: conditionsSchema.describe("Ready is true when a request would be served, loaded or not."),
 });
 
@@ -188,6 +201,7 @@ export type PlacementStatus = z.infer<typeof placementStatusSchema>;
 export type KvCacheType = z.infer<typeof kvCacheSchema>;
 export type Memory = z.infer<typeof memorySchema>;
 export type Home = z.infer<typeof homeSchema>;
+export type Move = z.infer<typeof moveSchema>;
 export type Shard = z.infer<typeof shardSchema>;
 export type ModelFacts = z.infer<typeof modelFactsSchema>;
 export type ModelKind = ModelFacts["kind"];
@@ -206,6 +220,18 @@ export const MODEL_PLACEMENTS: Kind<ModelPlacement> = {
 };
 
 export const homesOf = (placement: ModelPlacement): Home[] => placement.status?.homes ?? [];
+
+export const isMoving = (move: Move | undefined): boolean => move?.phase === "Preparing";
+
+/** The homes that agents hold, among them one that is being prepared and takes no requests yet. */
+export const heldHomes = ({ homes, move }: Pick<PlacementStatus, "homes" | "move">): Home[] =>
+  move && isMoving(move) ? [...homes, move.to] : homes;
+
+export function describeMove({ phase, from, to, reason, problem }: Move): string {
+  const way = `from ${from} to ${homeKey(to)}`;
+  if (phase === "Abandoned") return `The move ${way} was abandoned. ${problem ?? ""}`;
+  return `${phase === "Done" ? "Moved" : "Moving"} ${way}. ${reason}`;
+}
 
 /** Names a home among those of its model: no two share their last device. */
 export const homeKey = ({ shards }: Home): string => shards.slice(-1).map(spotOf).join();

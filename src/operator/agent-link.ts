@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { ClientDuplexStream } from "@grpc/grpc-js";
 import type { PlanNode } from "../planner/fleet.ts";
 import { detailsOf, dial } from "../rpc/channel.ts";
@@ -11,6 +12,7 @@ import {
   type TaskResult,
   type TaskUpdate,
 } from "../rpc/generated/berth.ts";
+import type { Traffic } from "../rpc/generated/traffic.ts";
 import type { Identity } from "../rpc/identity.ts";
 import type { Keyring } from "../rpc/keyring.ts";
 import type { Logger } from "../runtime/log.ts";
@@ -22,6 +24,9 @@ const RESTART_GRACE_MS = 60_000;
 const RETURN_MS = 4000;
 const REDIAL_MS = 250;
 const FAREWELL_MS = 2000;
+
+/** Is given the agent's traffic if nothing else has changed. */
+export type LinkListener = (onlyTraffic?: Traffic) => void;
 
 /** The operator's connection to one agent. It keeps the agent supplied with the latest desired state. */
 export class AgentLink {
@@ -46,7 +51,7 @@ export class AgentLink {
     { peer, endpoints, isRestarting }: { peer: Identity; endpoints: Endpoints; isRestarting: boolean },
     keyring: Keyring,
     private readonly log: Logger,
-    private readonly onChange: () => void,
+    private readonly onChange: LinkListener,
   ) {
     [this.peer, this.endpoints] = [peer, endpoints];
     this.client = dial(AgentClient, endpoints.control, peer, keyring);
@@ -142,9 +147,11 @@ export class AgentLink {
   }
 
   private update(state: PlanNode["link"], report: Report | undefined): void {
+    const isOnlyTraffic =
+      state === this.state && isDeepStrictEqual(report, { ...this.report, traffic: report?.traffic });
     this.state = state;
     this.report = report;
     this.models = new Map(report?.models.map((model) => [model.uid, model]));
-    this.onChange();
+    this.onChange(isOnlyTraffic ? report?.traffic : undefined);
   }
 }

@@ -8,6 +8,7 @@ import type { Logger } from "../runtime/log.ts";
 import type { Metrics } from "../runtime/metrics.ts";
 import type { Cluster } from "./cluster.ts";
 import { reconcileOffers } from "./folder-placements.ts";
+import { MoveRunner } from "./move-runner.ts";
 import { NodeReconciler } from "./node-reconciler.ts";
 import { reconcilePlacement } from "./placement-reconciler.ts";
 import { planCluster, type ClusterPlan } from "./plan.ts";
@@ -20,6 +21,7 @@ const WHOLE_CLUSTER = "cluster";
 export class Controller {
   private plan: ClusterPlan;
   private readonly nodeReconciler: NodeReconciler;
+  private readonly moves: MoveRunner;
   private readonly queues: Record<"plan" | "placements" | "nodes" | "tasks" | "folders", WorkQueue>;
 
   /** The caches must have synced: an agent drops whatever its desired state leaves out. */
@@ -44,7 +46,10 @@ export class Controller {
 
     const replan = (): void => this.queues.plan.add(WHOLE_CLUSTER);
     const tasks = new TaskReconciler(cluster, (key) => this.queues.tasks.add(key));
-    this.nodeReconciler = new NodeReconciler(cluster, log, replan);
+    this.nodeReconciler = new NodeReconciler(cluster, log, (onlyTraffic) => {
+      if (!onlyTraffic || onlyTraffic.rivalries.length > 0 || this.plan.heedsTraffic) replan();
+    });
+    this.moves = new MoveRunner(cluster, metrics, log, replan);
     this.plan = this.makePlan(undefined);
     this.queues = {
       plan: createQueue("plan", () => this.applyPlan()),
@@ -73,10 +78,13 @@ export class Controller {
   private makePlan(previous: ClusterPlan | undefined): ClusterPlan {
     const { placements, nodes, links, machines } = this.cluster;
     const labelsOf = (node: string): Record<string, string> | undefined => machines.labelsOf(node);
-    return planCluster({ placements: placements.list(), nodes: nodes.list(), links, labelsOf }, previous);
+    const snapshot = { placements: placements.list(), nodes: nodes.list(), links, labelsOf };
+    const plan = planCluster({ ...snapshot, loads: this.moves.loads, now: Date.now() }, previous);
+    this.moves.follow(plan, previous);
+    return plan;
   }
 
-  private applyPlan(): undefined {
+  private applyPlan(): number | undefined {
     const { placements, nodes, tasks, links, autoPlaceNamespace } = this.cluster;
     this.plan = this.makePlan(this.plan);
     if (autoPlaceNamespace) this.queues.folders.add(autoPlaceNamespace);
@@ -84,6 +92,7 @@ export class Controller {
       this.queues.nodes.add(name);
     for (const { metadata } of placements.list()) this.queues.placements.add(keyOf(metadata));
     for (const task of tasks.list()) if (!isFinished(task)) this.queues.tasks.add(keyOf(task.metadata));
+    return this.plan.wakeAt < Infinity ? Math.max(0, this.plan.wakeAt - Date.now()) : undefined;
   }
 
   private addGauges(metrics: Metrics): void {

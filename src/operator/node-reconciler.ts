@@ -1,14 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
 import { endpointsAt } from "../api/address.ts";
 import { GPU_NODES, isRestarting, type GpuNode } from "../api/gpu-node.ts";
-import { homesOf, type ModelPlacement } from "../api/model-placement.ts";
+import { heldHomes, type ModelPlacement } from "../api/model-placement.ts";
 import { GROUP, namespaceOf } from "../api/resource.ts";
 import { parseQuantity } from "../api/units.ts";
 import { ignoreStatus } from "../kube/client.ts";
 import type { DesiredModel, Endpoints } from "../rpc/generated/berth.ts";
 import { agentOf } from "../rpc/identity.ts";
 import type { Logger } from "../runtime/log.ts";
-import { AgentLink } from "./agent-link.ts";
+import { AgentLink, type LinkListener } from "./agent-link.ts";
 import { updateStatus, type Cluster } from "./cluster.ts";
 import { readToken } from "./download-token.ts";
 import { nodeStatus } from "./node-status.ts";
@@ -35,7 +35,7 @@ export class NodeReconciler {
   constructor(
     private readonly cluster: Cluster,
     private readonly log: Logger,
-    private readonly onLinkChange: () => void,
+    private readonly onLinkChange: LinkListener,
   ) {}
 
   /** An agent has appeared, or has moved. */
@@ -126,7 +126,7 @@ export class NodeReconciler {
       name,
       generation,
       specJson: JSON.stringify(placement.spec),
-      homes: homesOf(placement).filter(({ head }) => head === node),
+      homes: heldHomes(placement.status ?? { homes: [] }).filter(({ head }) => head === node),
       ...(hasFiles || placement.spec.residency === "Suspended" ? {} : await readToken(this.cluster.kube, placement)),
     };
   }

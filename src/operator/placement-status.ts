@@ -3,7 +3,9 @@ import { toConditions, type Verdict } from "../api/conditions.ts";
 import type { DeviceKind } from "../api/gpu-node.ts";
 import {
   bestPhase,
+  describeMove,
   homeKey,
+  isMoving,
   nodesOf,
   type Home,
   type Memory,
@@ -41,14 +43,14 @@ export function placementStatus(
   { names, nodes }: Fleet,
   now: Date,
 ): PlacementStatus | undefined {
-  const { placement, homes, reports } = plan;
+  const { placement, homes, move, reports } = plan;
   const previous = placement.status;
   const isAwaited = homes.some(
     (home) =>
       nodesOf(home).some((node) => links.get(node)?.state === "Awaited") ||
       (links.get(home.head)?.state !== "Lost" && !reports.has(home.head)),
   );
-  if (isAwaited && isDeepStrictEqual(previous?.homes, homes)) return undefined;
+  if (isAwaited && isDeepStrictEqual(previous?.homes, homes) && previous?.move?.phase === move?.phase) return undefined;
 
   const outcome = outcomeOf(plan, nodes);
   const homeReports = homes.flatMap(({ head }) => reports.get(head) ?? []);
@@ -63,6 +65,7 @@ export function placementStatus(
     size: memory && formatBytes(memory.totalBytes),
     download: homeReports.find(({ download }) => download)?.download,
     homes,
+    move,
     conditions: toConditions(placement, verdicts(plan, outcome, names), now),
   };
 }
@@ -116,7 +119,7 @@ function memoryOf({ homes: [home], findings }: PlacementPlan, nodes: Fleet["node
 
 /** Ready is always there. The others are there only while they hold. */
 function verdicts(
-  { placement, homes, shortfall }: PlacementPlan,
+  { placement, homes, move, shortfall }: PlacementPlan,
   { phase, notReady }: Outcome,
   names: NameIndex,
 ): Verdict[] {
@@ -127,6 +130,8 @@ function verdicts(
   if (notReady && phase !== "Suspended")
     found.push({ type: isUnderWay(notReady) ? "Reconciling" : "Stalled", holds: true, ...notReady });
   if (missing) found.push({ type: "ReplicasMissing", holds: true, ...missing });
+  if (move && isMoving(move))
+    found.push({ type: "Moving", holds: true, reason: "DeviceThrashes", message: describeMove(move) });
   if (taken.length > 0)
     found.push({ type: "AliasTaken", holds: true, reason: "NameConflict", message: taken.join(" ") });
   return found;

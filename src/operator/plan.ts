@@ -1,9 +1,18 @@
 import { groupBy, orderBy } from "../api/collections.ts";
 import type { GpuNode } from "../api/gpu-node.ts";
-import { homesOf, nodesOf, type ModelPlacement } from "../api/model-placement.ts";
+import {
+  heldHomes,
+  homeKey,
+  homesOf,
+  isMoving,
+  nodesOf,
+  spotOf,
+  type ModelPlacement,
+  type Move,
+} from "../api/model-placement.ts";
 import { indexNames, type NameIndex } from "../api/names.ts";
 import { asNotReady, isUnderWay } from "../api/readiness.ts";
-import { seniorityOf } from "../api/resource.ts";
+import { keyOf, seniorityOf } from "../api/resource.ts";
 import {
   toPlanNode,
   type Finding,
@@ -13,6 +22,8 @@ import {
   type Survey,
 } from "../planner/fleet.ts";
 import { planHomes } from "../planner/homes.ts";
+import { planMoves, type Thrash } from "../planner/moves.ts";
+import type { PoolModel } from "../planner/pool.ts";
 import type { ModelReport } from "../rpc/generated/berth.ts";
 import { sizingFrom } from "../rpc/sizing.ts";
 import type { LinkView } from "./cluster.ts";
@@ -23,7 +34,10 @@ export interface PlacementPlan extends ModelPlan {
   /** What each node says of its present generation. */
   reports: Map<string, ModelReport>;
   findings: PlanModel["findings"];
+  move?: Move;
 }
+
+export type LoadOutcome = NonNullable<PoolModel["arrival"]>;
 
 export interface ClusterPlan {
   /** By uid. */
@@ -35,6 +49,10 @@ export interface ClusterPlan {
   surveys: Map<string, Survey[]>;
   nodes: Map<string, PlanNode>;
   names: NameIndex;
+  /** Whether a change in traffic alone could change it. */
+  heedsTraffic: boolean;
+  /** When to plan again even if nothing changes. */
+  wakeAt: number;
 }
 
 export interface ClusterSnapshot {
@@ -43,21 +61,35 @@ export interface ClusterSnapshot {
   links: ReadonlyMap<string, LinkView>;
   /** The labels of the Node of that name. */
   labelsOf: (node: string) => Record<string, string> | undefined;
+  /** What has come of loading each move's new home, by uid. */
+  loads: ReadonlyMap<string, LoadOutcome>;
+  /** In milliseconds since 1970. */
+  now: number;
 }
 
-/** `previous` stands in for `status.homes` where it has decided something that may not have been written yet. */
+/** `previous` stands in for the status where it has decided something that may not have been written yet. */
 export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): ClusterPlan {
-  const { placements, nodes, links, labelsOf } = snapshot;
+  const { placements, nodes, links, labelsOf, loads, now } = snapshot;
   const reported = [...links].flatMap(([node, link]) =>
     (link.report?.models ?? []).map((report) => ({ node, report })),
   );
   const reportsByUid = groupBy(reported, ({ report }) => report.uid);
+  const usesByUid = groupBy(
+    [...links.values()].flatMap(({ report }) => report?.traffic?.uses ?? []),
+    ({ uid }) => uid,
+  );
   const inputs = placements.map((placement) => {
     const { uid, generation } = placement.metadata;
     const current = (reportsByUid.get(uid) ?? []).filter(({ report }) => report.generation === generation);
     const reports = new Map(current.map(({ node, report }) => [node, report]));
-    const model: PlanModel = {
+    const move = previous?.placements.get(uid)?.move ?? placement.status?.move;
+    const uses = usesByUid.get(uid);
+    const model: PoolModel = {
       key: uid,
+      name: keyOf(placement.metadata),
+      move,
+      arrival: move && isMoving(move) ? arrivalOf(move, reports.get(move.to.head), loads.get(uid)) : undefined,
+      restSeconds: uses && new Map(uses.map(({ home, restSeconds }) => [home, restSeconds])),
       spec: placement.spec,
       seniority: seniorityOf(placement),
       homes: previous?.placements.get(uid)?.homes ?? homesOf(placement),
@@ -85,15 +117,14 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
     planNodes,
     inputs.map(({ model }) => model),
   );
-  const plans = inputs.map(({ placement, reports, model }): PlacementPlan => ({
-    homes: [],
-    inspectors: [],
-    surveys: [],
-    ...decided.get(model.key),
-    placement,
-    reports,
-    findings: model.findings,
-  }));
+  const thrashes = thrashesOf(links);
+  const housed = inputs.map(({ model }) => ({ ...model, homes: decided.get(model.key)?.homes ?? [] }));
+  const balance = planMoves(planNodes, housed, thrashes, now);
+  const plans = inputs.map(({ placement, reports, model: { key, findings, move } }): PlacementPlan => {
+    const [homed, moved] = [decided.get(key), balance.plans.get(key)];
+    const inspectors = [...(homed?.inspectors ?? []), ...(moved?.inspectors ?? [])];
+    return { homes: [], surveys: [], move, ...homed, ...moved, inspectors, placement, reports, findings };
+  });
   const byNodes = (nodesFor: (plan: PlacementPlan) => string[]): Map<string, PlacementPlan[]> => {
     const assignments = plans.flatMap((plan) => [...new Set(nodesFor(plan))].map((node) => ({ node, plan })));
     const groups = [...groupBy(assignments, ({ node }) => node)];
@@ -101,9 +132,12 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
   };
   return {
     placements: new Map(plans.map((plan) => [plan.placement.metadata.uid, plan])),
-    byNode: byNodes(({ homes, placement, inspectors }) => [
-      ...[...homes, ...homesOf(placement)].map(({ head }) => head),
-      ...inspectors,
+    byNode: byNodes((plan) => [
+      ...[plan, plan.placement.status ?? []]
+        .flat()
+        .flatMap(heldHomes)
+        .map(({ head }) => head),
+      ...plan.inspectors,
     ]),
     byWorker: byNodes(({ placement }) =>
       homesOf(placement).flatMap((home) => nodesOf(home).filter((node) => node !== home.head)),
@@ -114,6 +148,26 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
     ),
     nodes: new Map(planNodes.map((node) => [node.name, node])),
     names: indexNames(placements),
+    heedsTraffic: thrashes.length > 0 || balance.plans.size > 0,
+    wakeAt: balance.wakeAt,
+  };
+}
+
+const thrashesOf = (links: ClusterSnapshot["links"]): Thrash[] =>
+  [...links].flatMap(([node, { state, report }]) =>
+    (state === "Connected" ? (report?.traffic?.rivalries ?? []) : []).map(({ device, ...rivalry }) => ({
+      ...rivalry,
+      spot: spotOf({ node, device }),
+    })),
+  );
+
+/** The model stays Ready across the switch only if the new home's agent has reported it by then. */
+function arrivalOf({ to }: Move, report: ModelReport | undefined, load: LoadOutcome | undefined): LoadOutcome {
+  const home = report?.homes.find(({ key }) => key === homeKey(to));
+  const notReady = report?.notReady && asNotReady(report.notReady);
+  return {
+    isLoaded: home !== undefined && (home.phase === "Resident" || load?.isLoaded === true),
+    problem: load?.problem ?? (notReady && !isUnderWay(notReady) ? notReady.message : home?.failure),
   };
 }
 

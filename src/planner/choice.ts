@@ -22,6 +22,8 @@ export interface Quest {
   /** Undefined for a node that could not get its files. */
   sizingOn: (node: string) => PlanSizing | undefined;
   hasFilesOn: (node: string) => boolean;
+  /** It has lost a home that was in use, or may have been. */
+  isDisplaced?: boolean;
 }
 
 export interface Choice {
@@ -74,7 +76,7 @@ function wholeOptions({ spec, nodes, tally, taken, sizingOn }: Quest): Option[] 
 
 /** The best device that holds all of it. */
 export function chooseDevice(quest: Quest): Choice | undefined {
-  const { spec, nodes, tally, taken, hasFilesOn } = quest;
+  const { spec, nodes, tally, taken, hasFilesOn, isDisplaced = false } = quest;
   const options = wholeOptions(quest);
   if (options.length === 0) return undefined;
   const speedOf = speedsOf(nodes);
@@ -84,6 +86,7 @@ export function chooseDevice(quest: Quest): Choice | undefined {
     ({ home }) => spec.residency === "Pinned" && tally.wouldCrowdOut(home),
     ({ node }) => taken.some(({ head }) => head === node.name),
     ({ node }) => !hasFilesOn(node.name),
+    ({ home }) => isDisplaced && tally.wouldThrash(home),
     ({ device, load }) => load > 1 || speedOf(device) < SLOW * fastest,
     ({ load }) => load,
     ({ node }) => node.name,

@@ -36,6 +36,8 @@ export interface PlanModel {
   homes: Home[];
   /** By node, for the spec as it is now. */
   findings: ReadonlyMap<string, Finding>;
+  /** How long each home goes without a request, by its key. One that has had none of late is absent. */
+  restSeconds?: ReadonlyMap<string, number>;
 }
 
 /** A node that should measure its devices, and its links to others. */

@@ -1,5 +1,5 @@
 import { orderBy } from "../api/collections.ts";
-import { needsLocalFiles, nodesOf, type Home, type PlacementSpec } from "../api/model-placement.ts";
+import { homeKey, needsLocalFiles, nodesOf, type Home, type PlacementSpec } from "../api/model-placement.ts";
 import { chooseHome, type Quest } from "./choice.ts";
 import { accepts, type ModelPlan, type PlanModel, type PlanNode, type Survey } from "./fleet.ts";
 import type { PlanSizing } from "./footprint.ts";
@@ -9,7 +9,7 @@ import { Tally } from "./tally.ts";
 
 /**
  * Gives each model its homes. On-demand models may oversubscribe a device, but each must fit beside the pinned ones.
- * A home that still works is never moved, unless it is a split that is no longer needed.
+ * A home that still works stays, unless it is a split that is no longer needed. `planMoves` alone moves one for its load.
  */
 export function planHomes(fleet: readonly PlanNode[], models: readonly PlanModel[]): Map<string, ModelPlan> {
   const nodes = fleet.toSorted(orderBy(({ name }) => name));
@@ -66,6 +66,7 @@ function keepHomes(model: PlanModel, tally: Tally): Quest {
     const home = renew(current, spec, quest);
     if (!home) continue;
     tally.add(home, spec.residency === "Pinned", quest.hasFilesOn(home.head));
+    if (spec.residency === "OnDemand" && model.restSeconds?.has(homeKey(home))) tally.noteInUse(home);
     kept.push(home);
   }
   return quest;
@@ -91,7 +92,11 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
   const open = eligible.filter(({ link }) => link === "Connected");
   const inspectors = (needsLocalFiles(spec) ? open : chooseReaders(open, model)).map(({ name }) => name);
   const homes = [...kept];
-  const quest = questOf(model, open, homes, tally);
+  // A node that is lost tells nothing of its traffic.
+  const isDisplaced =
+    spec.residency === "OnDemand" &&
+    model.homes.some((home) => model.restSeconds?.has(homeKey(home)) || isStranded(home, tally));
+  const quest = { ...questOf(model, open, homes, tally), isDisplaced };
   // Choosing before every node has answered would favour the quickest, not the best.
   const unheard = inspectors.filter((name) => !findings.has(name));
   let surveys: Survey[] = [];
@@ -100,6 +105,7 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
     surveys = choice?.surveys ?? [];
     if (!choice || surveys.length > 0) break;
     tally.add(choice.home, spec.residency === "Pinned", quest.hasFilesOn(choice.home.head));
+    if (isDisplaced) tally.noteInUse(choice.home);
     homes.push(choice.home);
   }
   if (homes.length === spec.replicas) return complete(homes);

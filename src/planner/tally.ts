@@ -10,6 +10,8 @@ export interface Account {
   awaitedBytes: number;
   assignedBytes: number;
   largestOnDemandBytes: number;
+  /** Of the on-demand homes that have had requests of late. */
+  inUseBytes: number;
 }
 
 const openAccount = (allocatableBytes: number): Account => ({
@@ -18,6 +20,7 @@ const openAccount = (allocatableBytes: number): Account => ({
   awaitedBytes: 0,
   assignedBytes: 0,
   largestOnDemandBytes: 0,
+  inUseBytes: 0,
 });
 
 export const unpinnedBytes = ({ allocatableBytes, pinnedBytes }: Account): number => allocatableBytes - pinnedBytes;
@@ -73,6 +76,15 @@ export class Tally {
   expectOnDemand(home: Home): void {
     for (const [account, bytes] of this.shares(home))
       account.largestOnDemandBytes = Math.max(account.largestOnDemandBytes, bytes);
+  }
+
+  noteInUse(home: Home): void {
+    for (const [account, bytes] of this.shares(home)) account.inUseBytes += bytes;
+  }
+
+  /** Whether it would have to swap with models that are in use. */
+  wouldThrash(home: Home): boolean {
+    return this.shares(home).some(([account, bytes]) => bytes + account.inUseBytes > unpinnedBytes(account));
   }
 
   hasRoom(home: Home): boolean {

@@ -6,15 +6,42 @@ import { BinaryReader, BinaryWriter } from "@bufbuild/protobuf/wire";
 
 /** What an agent tells the operator of how its models are used. */
 
+/** Its figures are coarse, so that a steady load does not change it. A few minutes after the last request it is empty. */
 export interface Traffic {
+  uses: Use[];
+  rivalries: Rivalry[];
+}
+
+/** A home that has had requests of late. */
+export interface Use {
+  uid: string;
+  home: string;
+  /** How long it goes without one, at least. 0 for a busy home. */
+  restSeconds: number;
+}
+
+/** Two models that keep evicting each other. */
+export interface Rivalry {
+  device: string;
+  /** namespace/name. */
+  models: string[];
+  /** Their latest swaps, and about how long it was from the first of these to the last. */
+  swaps: number;
+  seconds: number;
 }
 
 function createBaseTraffic(): Traffic {
-  return {};
+  return { uses: [], rivalries: [] };
 }
 
 export const Traffic: MessageFns<Traffic> = {
-  encode(_: Traffic, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+  encode(message: Traffic, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    for (const v of message.uses) {
+      Use.encode(v!, writer.uint32(10).fork()).join();
+    }
+    for (const v of message.rivalries) {
+      Rivalry.encode(v!, writer.uint32(18).fork()).join();
+    }
     return writer;
   },
 
@@ -31,6 +58,169 @@ export const Traffic: MessageFns<Traffic> = {
       while (reader.pos < end) {
         const tag = reader.uint32();
         switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uses.push(Use.decode(reader, reader.uint32()));
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.rivalries.push(Rivalry.decode(reader, reader.uint32()));
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseUse(): Use {
+  return { uid: "", home: "", restSeconds: 0 };
+}
+
+export const Use: MessageFns<Use> = {
+  encode(message: Use, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uid !== "") {
+      writer.uint32(10).string(message.uid);
+    }
+    if (message.home !== "") {
+      writer.uint32(18).string(message.home);
+    }
+    if (message.restSeconds !== 0) {
+      writer.uint32(24).int32(message.restSeconds);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Use {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseUse();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uid = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.home = reader.string();
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.restSeconds = reader.int32();
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseRivalry(): Rivalry {
+  return { device: "", models: [], swaps: 0, seconds: 0 };
+}
+
+export const Rivalry: MessageFns<Rivalry> = {
+  encode(message: Rivalry, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.device !== "") {
+      writer.uint32(10).string(message.device);
+    }
+    for (const v of message.models) {
+      writer.uint32(18).string(v!);
+    }
+    if (message.swaps !== 0) {
+      writer.uint32(24).int32(message.swaps);
+    }
+    if (message.seconds !== 0) {
+      writer.uint32(32).int32(message.seconds);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Rivalry {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRivalry();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.device = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.models.push(reader.string());
+            continue;
+          }
+          case 3: {
+            if (tag !== 24) {
+              break;
+            }
+
+            message.swaps = reader.int32();
+            continue;
+          }
+          case 4: {
+            if (tag !== 32) {
+              break;
+            }
+
+            message.seconds = reader.int32();
+            continue;
+          }
         }
         if ((tag & 7) === 4 || tag === 0) {
           break;

@@ -418,6 +418,80 @@ spec:
                       - head
                       - shards
                   description: Where it runs when loaded.
+                move:
+                  type: object
+                  properties:
+                    phase:
+                      type: string
+                      enum:
+                        - Preparing
+                        - Done
+                        - Abandoned
+                      description: While it is Preparing, the new home fetches and loads the model, and the old one serves.
+                    from:
+                      type: string
+                      description: The device that it leaves, as NODE/DEVICE.
+                    to:
+                      type: object
+                      properties:
+                        head:
+                          type: string
+                          description: The node that takes the requests.
+                        shards:
+                          type: array
+                          items:
+                            type: object
+                            properties:
+                              node:
+                                type: string
+                                description: The GpuNode.
+                              device:
+                                type: string
+                                description: The id of a device of that node.
+                              layers:
+                                type: integer
+                                description: How many layers, the output layer included.
+                              bytes:
+                                type: integer
+                                minimum: 0
+                                description: The estimated memory that they take.
+                              hostBytes:
+                                type: integer
+                                minimum: 0
+                                description: The node's RAM that goes with them, if the device is a GPU.
+                            required:
+                              - node
+                              - device
+                              - layers
+                              - bytes
+                          description: The parts of the model, in layer order.
+                        cpuExperts:
+                          type: integer
+                          description: How many of the first layers keep their experts in the head's RAM.
+                      required:
+                        - head
+                        - shards
+                      description: The new home.
+                    reason:
+                      type: string
+                      description: The swaps that led to it.
+                    since:
+                      type: string
+                      format: date-time
+                      description: When it reached this phase.
+                    problem:
+                      type: string
+                      description: Why it was abandoned.
+                    failures:
+                      type: integer
+                      description: Moves that have failed in a row. Each doubles the wait for the next.
+                  required:
+                    - phase
+                    - from
+                    - to
+                    - reason
+                    - since
+                  description: The latest move of a home away from a device that thrashed.
                 conditions:
                   type: array
                   items:
