@@ -1,6 +1,7 @@
 // Each contender has room for one model, a context of 8,192 tokens, and otherwise its defaults.
 // `start` gives `{ url, token, pid, fileOf, stop }`: `pid` is the root of the processes that may hold a model, and
-// `fileOf` the file from which it loads one. `prepare` throws if the contender cannot take part.
+// `fileOf` the file from which it loads one. On a GPU, `usedAtRestBytes` is the card's use while it has no engine.
+// `prepare` throws if the contender cannot take part.
 import { Berth } from "../test/support/berth.ts";
 import { startEngine } from "../test/support/processes.ts";
 import { CONTEXT, folderOf } from "./model-files.ts";
@@ -22,12 +23,13 @@ const berth = ({ id, name, flags }) => ({
   async start(models, setup) {
     const { llama, hardware, nodes = 1 } = setup;
     const { folder, fileOf } = folderOf(models, setup);
-    const instance = new Berth();
+    const [instance, usedAtRestBytes] = [new Berth(), await hardware.card?.usedBytes()];
     const common = ["--llama-cpp", llama, "--models-dir", folder, "--nodes", String(nodes)];
     try {
       await instance.start([...common, ...hardware.berthFlags(models), ...flags]);
       for (const model of models) await instance.settled(model.name);
-      await hardware.card?.leaveRoomForOne(instance, models[0].name);
+      await hardware.card?.shareOf(instance, models[0].name);
+      if (models.length > 1) await hardware.card?.leaveRoomForOne(instance, models[0].name, usedAtRestBytes);
     } catch (error) {
       await instance.dispose();
       throw error;
@@ -37,6 +39,7 @@ const berth = ({ id, name, flags }) => ({
       token: instance.token,
       pid: instance.part("node-1").pid,
       fileOf,
+      usedAtRestBytes,
       loads: () => Array.from({ length: nodes }, (_, index) => loadsOn(instance, `node-${index + 1}`)).flat(),
       nodesOf: async (model) => (await instance.get(model.name)).status.homes.map(({ head }) => head),
       stop: () => instance.dispose(),
@@ -52,7 +55,8 @@ const router = (id, name, flags) => ({
   name,
   async start(models, setup) {
     const { folder, fileOf } = folderOf(models, setup);
-    return Object.assign(await startLlama(setup, ["--models-dir", folder, "--models-max", "1", ...flags]), { fileOf });
+    const server = await startLlama(setup, ["--models-dir", folder, "--models-max", "1", ...flags]);
+    return Object.assign(server, { fileOf, usedAtRestBytes: await setup.hardware.card?.usedBytes() });
   },
 });
 

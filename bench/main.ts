@@ -4,9 +4,17 @@ import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { formatDuration } from "../src/api/units.ts";
-import { debianLlama, debianLlamaMissing, defaultLlama, programAtHand } from "../test/support/programs.ts";
+import { findCard } from "../test/support/card.ts";
+import {
+  debianLlama,
+  debianLlamaMissing,
+  defaultLlama,
+  hasDebianLlama,
+  programAtHand,
+} from "../test/support/programs.ts";
 import { contendersOn } from "./contenders.ts";
 import { CPU } from "./cpu.ts";
+import { gpuHardware } from "./gpu.ts";
 import { modelsFor } from "./model-files.ts";
 import { chosenContenders, chosenRows, flags, rounds } from "./options.ts";
 import { failureNotes, formatFigure, workloadTables } from "./report.ts";
@@ -18,14 +26,15 @@ import { WORKLOADS } from "./workloads/all.ts";
 const QUICK_LIMIT_MS = 8.5 * 60_000;
 
 const isOffline = flags.offline || flags.quick;
-const hardware = CPU;
-const rows = chosenRows(Boolean(hardware.card));
+const card = flags.cpu ? undefined : await findCard();
+const rows = chosenRows(Boolean(card));
 const notes = [];
 
 async function chooseLlama() {
   if (flags["llama-cpp"]) return resolve(flags["llama-cpp"]);
-  if (isOffline) return dirname(programAtHand("llama-server"));
-  return hardware.card || debianLlamaMissing ? defaultLlama() : debianLlama();
+  // Debian's is the faster on a CPU, and has no GPU backend.
+  if (!card && (isOffline ? hasDebianLlama() : !debianLlamaMissing)) return debianLlama();
+  return isOffline ? dirname(programAtHand("llama-server")) : defaultLlama();
 }
 
 function note(text) {
@@ -89,7 +98,7 @@ async function measureWorkloads(setup) {
   const wanted = rows.flatMap((row) => WORKLOADS.filter(({ id }) => id === row));
   if (wanted.length === 0) return [];
   // Otherwise `berth up` would try to install them.
-  if (isOffline) ["etcd", "kube-apiserver"].forEach(programAtHand);
+  if (isOffline) ["etcd", "kube-apiserver", "kubectl"].forEach(programAtHand);
   const contenders = await available(chosenContenders(contendersOn(hardware)), setup);
   const measurements = [];
   for (const workload of await available(wanted, setup)) {
@@ -101,6 +110,7 @@ async function measureWorkloads(setup) {
 }
 
 const llama = await chooseLlama();
+const hardware = card ? gpuHardware(card, llama) : CPU;
 const dir = mkdtempSync(join(tmpdir(), "berth-bench-"));
 process.once("exit", () => rmSync(dir, { recursive: true, force: true }));
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => process.exit(130));

@@ -26,6 +26,7 @@ async function start(models, { dir, hardware, isOffline }) {
     ...(!hardware.card && { CUDA_VISIBLE_DEVICES: "-1" }),
   };
   const configure = (port) => ({ args: ["serve"], env: { ...env, OLLAMA_HOST: `127.0.0.1:${port}` } });
+  const usedAtRestBytes = await hardware.card?.usedBytes();
   const server = await startServer(program, configure, "/api/version");
   const options = { cwd: home, env: { ...process.env, ...env, OLLAMA_HOST: server.url }, maxBuffer: Infinity };
   const blobs = new Map();
@@ -42,7 +43,7 @@ async function start(models, { dir, hardware, isOffline }) {
     await server.stop();
     throw error;
   }
-  return Object.assign(server, { fileOf: ({ name }) => blobs.get(name) });
+  return Object.assign(server, { fileOf: ({ name }) => blobs.get(name), usedAtRestBytes });
 }
 
 export const OLLAMA = {

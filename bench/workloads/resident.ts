@@ -60,7 +60,6 @@ const SPEED_TARGET = {
 const resident = ({ shape, requests, timesAnswers, ...workload }) => ({
   ...workload,
   models: { shape, count: 1 },
-  peers: ["router"],
   figures: [
     { title: "ms to the first token of the engine alone", of: ({ onNew }) => aloneOf(onNew) },
     ...CONNECTIONS.map(({ key, title }) => ({ title: `ms added on ${title}`, of: (result) => addedMs(result[key]) })),
@@ -81,10 +80,17 @@ const resident = ({ shape, requests, timesAnswers, ...workload }) => ({
 });
 
 export const RESIDENT = [
-  { id: "resident", title: "a loaded model, 7 MB", shape: "tiny", requests: { untimed: 50, timed: 150 } },
+  {
+    id: "resident",
+    title: "a loaded model, 7 MB",
+    peers: ["router"],
+    shape: "tiny",
+    requests: { untimed: 50, timed: 150 },
+  },
   {
     id: "resident-small",
     title: "a loaded model, 276 MB",
+    peers: [],
     shape: "small",
     requests: { untimed: 30, timed: 70 },
     timesAnswers: true,

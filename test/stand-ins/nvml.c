@@ -2,6 +2,7 @@
 // Its state is the folder NVIDIA_STAND_IN_DIR:
 //   gpus       a line for each card: UUID TOTAL_BYTES NAME
 //   held/PID   "UUID BYTES", held while that process runs. A name that is no number is held until the file goes.
+//              "UUID BYTES +" holds the process's RAM besides.
 //   anonymous  if present, no process is listed, as in some containers
 //   error      if present, the code that every call returns
 #include <dirent.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define RESERVED_BYTES (16ULL << 20)
 
@@ -57,8 +59,19 @@ static int is_running(int pid) {
   return fields == 1 && state != 'Z';
 }
 
+static unsigned long long ram_of(int pid) {
+  char path[64];
+  unsigned long long pages = 0;
+  snprintf(path, sizeof path, "/proc/%d/statm", pid);
+  FILE *file = fopen(path, "r");
+  if (!file) return 0;
+  if (fscanf(file, "%*u %llu", &pages) != 1) pages = 0;
+  fclose(file);
+  return pages * getpagesize();
+}
+
 static unsigned long long holders(const Gpu *gpu, unsigned int *count, nvmlProcessInfo_t *infos) {
-  char path[1024], uuid[96];
+  char path[1024], uuid[96], plus;
   unsigned long long used = 0, bytes;
   snprintf(path, sizeof path, "%s/held", getenv("NVIDIA_STAND_IN_DIR"));
   DIR *dir = opendir(path);
@@ -67,6 +80,7 @@ static unsigned long long holders(const Gpu *gpu, unsigned int *count, nvmlProce
     if (!file) continue;
     int pid = atoi(entry->d_name);
     if (fscanf(file, "%95s %llu", uuid, &bytes) == 2 && !strcmp(uuid, gpu->uuid) && (!pid || is_running(pid))) {
+      if (fscanf(file, " %c", &plus) == 1) bytes += ram_of(pid);
       used += bytes;
       if (infos && pid) infos[(*count)++] = (nvmlProcessInfo_t){.pid = pid, .usedGpuMemory = bytes};
     }

@@ -33,9 +33,11 @@ export function programAtHand(program) {
 /** The folder of the llama-server that `berth up` would choose. */
 export const defaultLlama = async () => dirname(await provide(PACKAGES.llamaServer, forever));
 
+export const hasDebianLlama = () => existsSync(join(cacheDir(), "debian-llama-cpp", ".complete"));
+
 /** Why Debian's build cannot be had here, if it cannot. */
 export const debianLlamaMissing =
-  !existsSync(join(cacheDir(), "debian-llama-cpp", ".complete")) &&
+  !hasDebianLlama() &&
   !(
     process.arch === "x64" &&
     findOnPath("apt-get") &&
@@ -48,7 +50,7 @@ export const debianLlamaMissing =
 /** The folder of Debian's build, which is newer than conda-forge's and has other flags. */
 export function debianLlama() {
   const dir = join(cacheDir(), "debian-llama-cpp");
-  if (!existsSync(join(dir, ".complete"))) {
+  if (!hasDebianLlama()) {
     execFileSync(inRepo("test/support/debian-llama-cpp"), [dir], { stdio: ["ignore", 2, 2] });
     writeFileSync(join(dir, ".complete"), "");
   }
@@ -57,8 +59,16 @@ export function debianLlama() {
 
 export const ollamaProgram = () => provide({ program: "ollama", spec: "ollama=0.24=cpu*" }, forever);
 
-/** The folder of NVIDIA's own nvml.h. */
-export async function nvmlHeaderDir() {
-  const prefix = await install({ program: "nvml.h", spec: "cuda-nvml-dev=13", installOptions: ["--no-deps"] }, forever);
+const NVIDIA_HEADERS = {
+  "nvml.h": "cuda-nvml-dev=13",
+  "cuda.h": `cuda-cudart-dev_linux-${process.arch === "x64" ? "64" : "aarch64"}=13`,
+};
+
+/** The folder of one of NVIDIA's own headers. */
+export async function nvidiaHeaderDir(header) {
+  const prefix = await install(
+    { program: header, spec: NVIDIA_HEADERS[header], installOptions: ["--no-deps"] },
+    forever,
+  );
   return join(prefix, "targets", process.arch === "x64" ? "x86_64-linux" : "sbsa-linux", "include");
 }
