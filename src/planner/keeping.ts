@@ -50,7 +50,7 @@ export function reunite(home: Home, quest: Quest): Home {
   return next;
 }
 
-export function honours(home: Home, { split, cpuOffload, devices, tensorSplit }: PlacementSpec): boolean {
+function honours(home: Home, { split, cpuOffload, devices, tensorSplit }: PlacementSpec): boolean {
   const shards = deviceShards(home);
   const counts =
     tensorSplit &&

@@ -5,9 +5,9 @@ import { wholeHome } from "./charges.ts";
 import { canLock } from "./choice.ts";
 import { accepts, type PlanDevice, type PlanModel, type PlanNode } from "./fleet.ts";
 import type { Footprint } from "./footprint.ts";
-import { honours } from "./keeping.ts";
 import { memo } from "./memo.ts";
 import { freeDevices, speedsOf } from "./sites.ts";
+import { isNamedBy } from "./solver/overrides.ts";
 import { Tally, unassignedBytes, unpinnedBytes } from "./tally.ts";
 
 /** A model with the homes that the plan has given it. */
@@ -93,12 +93,13 @@ export class Pool {
   /** The mover's home on that device, or why it should not go there. Homes that rest this long may be evicted. */
   homeAt({ model, from }: Mover, seat: Seat, footprint: Footprint, restSeconds: number): Home | Objection {
     const { node, device } = seat;
+    const shard = { node: node.name, device: device.id };
+    if (model.spec.devices?.every((entry) => !isNamedBy(entry, shard))) return "is not among its devices";
     if (!accepts(node, model.spec)) return "is cordoned, or outside its nodeSelector";
     if (device.kind === "Cpu" && from.device.kind === "Gpu") return "is much slower";
     if (this.speedOf(device) < LEAST_SPEED_SHARE * this.speedOf(from.device)) return "is much slower";
     if (!freeDevices(node, model.homes).includes(device)) return "has failed, or has another of its homes";
     const home = wholeHome(footprint, node.name, device.id);
-    if (!honours(home, model.spec)) return "is not among its devices";
     if (!this.tally.hasRoom(home) || (model.spec.mlock && !canLock(footprint, home, node))) return "has no room for it";
     return sum(home.shards, ({ bytes }) => bytes) <= this.roomBytes(seat, restSeconds, model.key) ? home : "is busy";
   }

@@ -1,19 +1,31 @@
 // The cluster as one pool: two nodes with room for one model each, and real engines.
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { findCondition } from "../../src/api/conditions.ts";
+import { deferred } from "../../src/runtime/time.ts";
+import { startModelHost } from "../stand-ins/model-host.ts";
 import { Berth, keepSampling } from "../support/berth.ts";
 import { until } from "../support/processes.ts";
 
 const MODELS = ["a", "b", "c", "d"];
 const NODES = ["node-1", "node-2"];
 const berth = new Berth();
+let host;
 
 beforeAll(async () => {
   for (const [index, name] of MODELS.entries()) berth.generate(name, "tiny", index + 1);
-  await berth.start(["--nodes", "2", "--device-memory", "180Mi"]);
+  host = await startModelHost();
+  const env = { NODE_EXTRA_CA_CERTS: join(berth.dir, "ca.crt"), NO_PROXY: "127.0.0.1" };
+  writeFileSync(env.NODE_EXTRA_CA_CERTS, host.ca);
+  await berth.start(["--nodes", "2", "--device-memory", "180Mi", "--allow-host", new URL(host.storeUrl).host], env);
   for (const name of MODELS) await berth.settled(name);
 });
-afterAll(() => berth.dispose());
+afterAll(async () => {
+  await berth.dispose();
+  host.close();
+});
 
 const headOf = async (name) => (await berth.get(name)).status.homes[0].head;
 const total = async (metric, labels) =>
@@ -63,6 +75,32 @@ test("when the busy pair changes, a home moves under queued and streaming reques
   const answers = (await Promise.all(stops.map((stop) => stop()))).flat();
   expect(new Set(answers.map(({ finishReason }) => finishReason))).toEqual(new Set(["length"]));
   expect(await berth.metric("operator", "berth_home_moves_total", { phase: "Done" })).toBe(2);
+});
+
+test("a model is downloaded to its new node while the old one serves", async () => {
+  const pair = ["remote-a", "remote-b"];
+  const files = pair.map((name, index) =>
+    host.add(`${name}.gguf`, readFileSync(join(berth.modelsDir, `${MODELS[index]}.gguf`))),
+  );
+  for (const name of pair) {
+    await berth.place(name, { source: `${host.storeUrl}/${name}.gguf`, devices: ["node-1/cpu"] });
+    await berth.edit(name, { devices: null });
+  }
+  const download = deferred();
+  for (const file of files) file.send = (response, part) => download.promise.then(() => response.end(part));
+  let turn = 0;
+  const stop = keepSampling(() => berth.ask(pair[turn++ % 2]), 300);
+
+  const { metadata } = await until("a move", async () =>
+    (await Promise.all(pair.map((name) => berth.get(name)))).find((found) => findCondition(found, "Moving")),
+  );
+  await sleep(1500);
+  const waiting = await berth.get(metadata.name);
+  expect([waiting.status.homes[0].head, findCondition(waiting, "Ready").status]).toEqual(["node-1", "True"]);
+  download.resolve();
+  await separated(pair);
+  await stop();
+  expect(await berth.resident("node-2")).toEqual([metadata.name]);
 });
 
 const SYSTEM = { role: "system", content: "You keep the harbour's log, and you answer briefly. ".repeat(22) };
