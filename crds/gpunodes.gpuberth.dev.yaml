@@ -71,7 +71,8 @@ spec:
                   x-kubernetes-validations:
                     - rule: "type(self) == int ? self >= 0 : self.matches(r'^([0-9]+(?:[.][0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$')"
                       message: must be a size such as 512Mi, 1.5Gi or 8G
-                  description: How much of the model files to read into RAM. By default half of it.
+                  description: How much of the model files to keep in RAM. By default half of the RAM, and never more than programs leave
+                    free.
                 address:
                   type: string
                   maxLength: 260

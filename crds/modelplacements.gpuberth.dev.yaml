@@ -241,13 +241,14 @@ spec:
                     type: string
                     maxLength: 64
                     x-kubernetes-validations:
-                      - rule: self.matches(r'^((--seed|--temp|--top-k|--top-p|--min-p|--typical|--repeat-last-n|--repeat-penalty|--presence-penalty|--frequency-penalty|--dry-multiplier|--dry-base|--dry-allowed-length|--n-predict|--rope-scaling|--rope-scale|--rope-freq-base|--rope-freq-scale|--yarn-orig-ctx|--jinja|--no-jinja|--chat-template|--reasoning|--reasoning-format|--reasoning-budget)([
-                          =](-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))?|(-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))$')
+                      - rule: self.matches(r'^((--seed|--temp|--top-k|--top-p|--min-p|--typical|--repeat-last-n|--repeat-penalty|--presence-penalty|--frequency-penalty|--dry-multiplier|--dry-base|--dry-allowed-length|--n-predict|--rope-scaling|--rope-scale|--rope-freq-base|--rope-freq-scale|--yarn-orig-ctx|--jinja|--no-jinja|--chat-template|--reasoning|--reasoning-format|--reasoning-budget|--direct-io)([
+                          =](-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))?|--load-mode[
+                          =]dio|(-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))$')
                         message: must be a number, a plain word, or one of --seed, --temp, --top-k, --top-p, --min-p, --typical,
                           --repeat-last-n, --repeat-penalty, --presence-penalty, --frequency-penalty, --dry-multiplier,
                           --dry-base, --dry-allowed-length, --n-predict, --rope-scaling, --rope-scale, --rope-freq-base,
                           --rope-freq-scale, --yarn-orig-ctx, --jinja, --no-jinja, --chat-template, --reasoning,
-                          --reasoning-format, --reasoning-budget
+                          --reasoning-format, --reasoning-budget, --direct-io, --load-mode=dio
                   description: Further arguments for the engine, from an allow-list.
               required:
                 - source

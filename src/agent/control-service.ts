@@ -11,6 +11,8 @@ import type {
   TaskUpdate,
 } from "../rpc/generated/berth.ts";
 import type { SwapQuery } from "../rpc/generated/history.ts";
+import type { ResidencyQuery, WarmPlanQuery } from "../rpc/generated/memory.ts";
+import { reportHostMemory, reportResidency, reportWarmPlan } from "./cache/reports.ts";
 import type { Inventory } from "./devices/inventory.ts";
 import { examine } from "./examination.ts";
 import type { Guest } from "./guest.ts";
@@ -77,6 +79,9 @@ export class ControlService {
       getStatus: forGateway(() => Promise.resolve(buildLiveStatus(this.node))),
       examine: forGateway((request: ExamineRequest) => examine(this.node, request)),
       listSwaps: forGateway((query: SwapQuery) => Promise.resolve({ swaps: this.node.parts.swaps.list(query) })),
+      getHostMemory: forGateway(() => Promise.resolve(reportHostMemory(this.node))),
+      getResidency: forGateway((query: ResidencyQuery) => reportResidency(this.node, query)),
+      getWarmPlan: forGateway((query: WarmPlanQuery) => Promise.resolve(reportWarmPlan(this.node, query))),
       hold: (call) => this.node.lender.serve(call),
       listFiles: forGateway(async () => ({ files: await this.node.parts.stores.folders.list() })),
     };

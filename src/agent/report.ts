@@ -108,9 +108,9 @@ export function describeSizing(anatomy: Anatomy, spec: SizingSpec, corrections?:
 
 function homesOf(
   node: Node,
-  { desired, files }: NodeModel,
+  { desired }: NodeModel,
 ): { workload: Workload<EngineRun>; report: HomeReport; device: string }[] {
-  const isWarm = files.state.whole && node.ram.isWarm(files.state.stamp);
+  const isWarm = node.ram.isWarm(desired.uid);
   return desired.homes.flatMap((home) => {
     const key = homeKey(home);
     const workload = node.arbiter.get(workloadId(desired.uid, key));

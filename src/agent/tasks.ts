@@ -1,16 +1,19 @@
 import { BerthError } from "../api/errors.ts";
 import { keyOf } from "../api/resource.ts";
 import type { TaskRequest, TaskResult } from "../rpc/generated/berth.ts";
+import { runRound } from "./benchmark.ts";
 import { workloadId } from "./node-parts.ts";
 import type { Node } from "./node.ts";
 
 /** Carries out one GpuTask at one home. */
 export function runTask(node: Node, task: TaskRequest, signal: AbortSignal): Promise<TaskResult> {
-  return task.action === "Unload" ? unload(node, task, signal) : load(node, task, signal);
+  const actions = { Load: load, Switch: load, Unload: unload, Prewarm: prewarm, Benchmark: runRound };
+  return actions[task.action](node, task, signal);
 }
 
 export function describeProgress({ arbiter }: Node, { action, uid, home }: TaskRequest): string {
   const id = workloadId(uid, home);
+  if (action === "Prewarm") return "Reading into RAM, whenever no load needs the disk.";
   if (action !== "Unload") return arbiter.whyWaiting(id) ?? "Working.";
   const answers = arbiter.get(id)?.active.length ?? 0;
   return answers > 0 ? `Waiting for ${answers} answer(s) to finish.` : "Releasing its memory.";
@@ -20,6 +23,15 @@ async function unload({ arbiter }: Node, { uid, home, force }: TaskRequest, sign
   const id = workloadId(uid, home);
   const name = arbiter.get(id)?.terms.name ?? "";
   return { unloaded: (await arbiter.unload(id, force, signal)) ? [name] : [] };
+}
+
+async function prewarm(
+  { ram, parts }: Node,
+  { uid, path, asPlanned }: TaskRequest,
+  signal: AbortSignal,
+): Promise<TaskResult> {
+  if (path === undefined) return { warming: await ram.warmModel(uid, !asPlanned, signal), unloaded: [] };
+  return { warming: await ram.warmPath(path, await parts.stores.folders.open(path), signal), unloaded: [] };
 }
 
 async function load(

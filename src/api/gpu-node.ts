@@ -11,7 +11,11 @@ export const nodeSpecSchema = z.object({
   reserve: quantity
     .describe("Memory left free on each device. By default 512Mi on a GPU, and none on a CPU.")
     .optional(),
-  prewarmBudget: quantity.describe("How much of the model files to read into RAM. By default half of it.").optional(),
+  prewarmBudget: quantity
+    .describe(
+      "How much of the model files to keep in RAM. By default half of the RAM, and never more than programs leave free.",
+    )
+    .optional(),
   address: addressSchema
     .describe(`Where pods reach an agent outside the cluster, on this port (by default ${AGENT_PORT}) and the next.`)
     .optional(),

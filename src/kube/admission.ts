@@ -30,7 +30,12 @@ const validating = (name: string, spec: object): Manifest[] => {
 export const validatingPolicies = (gatewayUser: string): Manifest[] => [
   ...validating("berth-node-wide-tasks", {
     matchConstraints: match(["CREATE"], ["gputasks"]),
-    matchConditions: [{ name: "node-wide", expression: "has(object.spec.node) && !has(object.spec.model)" }],
+    matchConditions: [
+      {
+        name: "node-wide",
+        expression: "has(object.spec.node) && !has(object.spec.model) && object.spec.action != 'Benchmark'",
+      },
+    ],
     validations: [
       {
         expression: `authorizer.group('${GROUP}').resource('gpunodes').name(object.spec.node).check('update').allowed()`,

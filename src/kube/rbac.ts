@@ -31,7 +31,8 @@ export const CALLER_ROLES = { viewer, user, operator, admin };
 const PROGRAM_ROLES = {
   "system:gateway": [
     allow(GROUP, ["modelplacements"], [...READ, "create", "patch", "delete"]),
-    allow(GROUP, ["gpunodes"], [...READ, "patch"]),
+    // It never updates one, but a task for a whole node needs that verb. It demands the same of its caller.
+    allow(GROUP, ["gpunodes"], [...READ, "patch", "update"]),
     allow(GROUP, ["gputasks"], [...READ, "create", "delete"]),
     allow(GROUP, ["apikeys"], ["list", "watch"]),
     allow("", ["events"], ["create"]),

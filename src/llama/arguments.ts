@@ -1,3 +1,4 @@
+import { DIRECT_LOAD_MODE } from "../api/engine-args.ts";
 import { CPU } from "../api/gpu-node.ts";
 import { sum } from "../api/units.ts";
 import type { Shape } from "../gguf/shape.ts";
@@ -73,6 +74,15 @@ export function llamaArguments(recipe: Recipe, wiring: Wiring): string[] {
     ifKnown("--cache-ram", "0"),
     ifKnown("--ctx-checkpoints", String(checkpointsPerSlot(shape))),
   ].flat();
+}
+
+/** A placement's own arguments, already split, with direct I/O spelled as this build takes it. */
+export function ownArguments(args: readonly string[], flags: Wiring["flags"]): string[] {
+  const [modeFlag] = DIRECT_LOAD_MODE;
+  const direct = flags.has(modeFlag) ? DIRECT_LOAD_MODE : ["--direct-io"];
+  return args.flatMap((arg, index) =>
+    arg === "--direct-io" || arg === modeFlag ? direct : args[index - 1] === modeFlag ? [] : [arg],
+  );
 }
 
 export const contextArguments = ({ kind }: Shape, { context, slots, kvCache, microBatch }: RunSettings): string[] => [

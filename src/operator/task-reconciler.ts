@@ -1,18 +1,12 @@
 import { toConditions, toTimestamp } from "../api/conditions.ts";
-import {
-  GPU_TASKS,
-  isFinished,
-  TASK_LIFETIME_MS,
-  type GpuTask,
-  type HomeResult,
-  type TaskStatus,
-} from "../api/gpu-task.ts";
-import { homeKey } from "../api/model-placement.ts";
-import { anchorOf } from "../planner/charges.ts";
+import { GPU_TASKS, isFinished, TASK_LIFETIME_MS, type GpuTask, type TaskStatus } from "../api/gpu-task.ts";
 import { keyOf } from "../api/resource.ts";
-import { formatDuration, formatList, parseDuration } from "../api/units.ts";
-import { detailsOf } from "../rpc/channel.ts";
+import type { TaskResult } from "../rpc/generated/berth.ts";
 import { updateStatus, type Cluster } from "./cluster.ts";
+import { benchmark } from "./task-benchmark.ts";
+import type { Errand } from "./task-errand.ts";
+import { changeHomes } from "./task-homes.ts";
+import { prewarm } from "./task-prewarm.ts";
 import { findTargets, type Target } from "./task-targets.ts";
 
 interface Attempt {
@@ -25,6 +19,8 @@ interface Attempt {
 
 /** A task and its placement arrive on different watches, so the placement may be this far behind. */
 const CACHE_LAG_MS = 250;
+
+const ACTIONS = { Load: changeHomes, Unload: changeHomes, Switch: changeHomes, Prewarm: prewarm, Benchmark: benchmark };
 
 /** Runs each GpuTask on the agents. The actions are safe to repeat, so a new leader simply starts them again. */
 export class TaskReconciler {
@@ -55,7 +51,9 @@ export class TaskReconciler {
       const lagMs = attempt.seenAt + CACHE_LAG_MS - performance.now();
       if ("wait" in readiness) return this.write(task, { phase: "Pending", progress: readiness.wait, conditions: [] });
       // As after a change of leader. The link's next state queues the task again.
-      if ("start" in readiness && readiness.start.some(({ home }) => this.isAwaited(home.head))) return undefined;
+      const heads = "start" in readiness ? readiness.start.map(({ home }) => home.head) : [];
+      if (task.spec.path !== undefined) heads.push(task.spec.node ?? "");
+      if (heads.some((head) => this.isAwaited(head))) return undefined;
       if ("start" in readiness) void this.run(task, attempt, readiness.start, readiness.note);
       else if (readiness.mayBeLag && lagMs > 0) return lagMs;
       else attempt.status = finished(task, readiness.fail, false);
@@ -91,55 +89,19 @@ export class TaskReconciler {
     };
     const showProgress = (progress: string): void => show({ phase: "Running", progress, conditions: [] });
     showProgress("Started.");
-    const homes = await Promise.all(
-      targets.map((target) => this.runAt(task, target, showProgress, attempt.cancel.signal)),
-    );
-    const errors = homes.flatMap(({ node, device, error }) => (error ? [`${node}/${device}: ${error}`] : []));
-    const account = errors.length > 0 ? errors.join(" ") : `${summarize(task, homes)} ${note ?? ""}`.trim();
-    const relevant = homes.filter(
-      ({ error, unloaded }) => task.spec.model !== undefined || error !== undefined || unloaded.length > 0,
-    );
-    show({ ...finished(task, account, errors.length === 0), result: { homes: relevant } });
+    const errand: Errand = { task, targets, showProgress, ask: (...args) => this.ask(attempt.cancel.signal, ...args) };
+    const { succeeded, message, result } = await ACTIONS[task.spec.action](errand);
+    show({ ...finished(task, succeeded && note ? `${message} ${note}` : message, succeeded), result });
   }
 
-  private async runAt(
-    { spec }: GpuTask,
-    { placement, home }: Target,
-    onProgress: (text: string) => void,
+  private async ask(
     signal: AbortSignal,
-  ): Promise<HomeResult> {
-    const where = { node: home.head, device: anchorOf(home)?.device ?? "", model: keyOf(placement.metadata) };
-    const request = {
-      epoch: this.cluster.epoch,
-      action: spec.action,
-      uid: placement.metadata.uid,
-      home: homeKey(home),
-      force: spec.force ?? false,
-      keepAliveMs: spec.keepAlive === undefined ? undefined : parseDuration(spec.keepAlive),
-    };
-    try {
-      const link = this.cluster.links.get(home.head);
-      if (!link || link.state === "Lost") throw new Error("The agent does not answer.");
-      const {
-        unloaded,
-        swapMilliseconds,
-        ramHit = null,
-        tokensPerSecond = null,
-      } = await link.runTask(request, onProgress, signal);
-      if (spec.action === "Unload") return { ...where, unloaded };
-      return { ...where, unloaded, swapMilliseconds, ramHit, ...(spec.action === "Switch" && { tokensPerSecond }) };
-    } catch (error) {
-      return { ...where, unloaded: [], error: detailsOf(error) };
-    }
+    ...[node, request, onProgress]: Parameters<Errand["ask"]>
+  ): Promise<TaskResult> {
+    const link = this.cluster.links.get(node);
+    if (!link || link.state === "Lost") throw new Error("The agent does not answer.");
+    return link.runTask({ uid: "", home: "", force: false, ...request, epoch: this.cluster.epoch }, onProgress, signal);
   }
-}
-
-function summarize({ spec }: GpuTask, homes: readonly HomeResult[]): string {
-  const unloaded = [...new Set(homes.flatMap((home) => home.unloaded))];
-  const freed = unloaded.length > 0 ? `Unloaded ${formatList(unloaded)}.` : "";
-  if (spec.action === "Unload") return freed || "Nothing was loaded.";
-  const slowestMs = Math.max(...homes.map(({ swapMilliseconds = 0 }) => swapMilliseconds));
-  return `${slowestMs > 0 ? `Loaded in ${formatDuration(slowestMs)}.` : "It was loaded already."} ${freed}`.trim();
 }
 
 function finished(task: GpuTask, message: string, succeeded: boolean): TaskStatus {

@@ -3,6 +3,7 @@ import { homesOf, nodesOf, type Home, type ModelPlacement } from "../api/model-p
 import { isUnderWay, refusalFor, whyNotReady } from "../api/readiness.ts";
 import { keyOf, namespaceOf } from "../api/resource.ts";
 import { formatList } from "../api/units.ts";
+import { bestPair, eligibleContestants, TOO_FEW_MODELS } from "../planner/benchmark-pair.ts";
 
 export interface Target {
   placement: ModelPlacement;
@@ -11,6 +12,8 @@ export interface Target {
 
 export type Readiness = { start: Target[]; note?: string } | { wait: string } | { fail: string; mayBeLag?: true };
 
+const isPinned = ({ spec }: ModelPlacement): boolean => spec.residency === "Pinned";
+
 /**
  * The homes that a task acts on, or why it cannot start. Only a task with a node and no model reaches beyond its own
  * namespace, and an admission policy guards that.
@@ -18,14 +21,18 @@ export type Readiness = { start: Target[]; note?: string } | { wait: string } | 
 export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]): Readiness {
   const { action, model, node, force } = task.spec;
   const own = placements.filter((placement) => namespaceOf(placement) === namespaceOf(task));
+  if (action === "Benchmark") return findPair(task, own);
+  if (task.spec.path !== undefined) return { start: [] };
   const targetsOf = (placement: ModelPlacement): Target[] =>
     homesOf(placement)
-      .filter((home) => node === undefined || nodesOf(home).includes(node))
+      // The files of a split are on its head alone.
+      .filter((home) => node === undefined || (action === "Prewarm" ? [home.head] : nodesOf(home)).includes(node))
       .map((home) => ({ placement, home }));
-  const isPinned = ({ spec }: ModelPlacement): boolean => spec.residency === "Pinned";
 
   if (model === undefined) {
     const reached = node === undefined ? own : placements.filter((placement) => targetsOf(placement).length > 0);
+    if (action === "Prewarm")
+      return { start: reached.filter((placement) => !whyNotReady(placement)).flatMap(targetsOf) };
     const pinned = reached.filter(isPinned).map(({ metadata }) => keyOf(metadata));
     const note = pinned.length > 0 ? `Pinned models stay loaded: ${formatList(pinned)}.` : undefined;
     return { start: reached.filter((placement) => !isPinned(placement)).flatMap(targetsOf), note };
@@ -48,4 +55,25 @@ export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]
     return { fail: refusalFor(name, notReady).message, mayBeLag: true };
   const targets = targetsOf(placement);
   return targets.length > 0 ? { start: targets } : { fail: `${name} has no home on ${node ?? "any node"}.` };
+}
+
+/** The two homes of a benchmark. It chooses those that the task does not name. */
+function findPair(task: GpuTask, own: readonly ModelPlacement[]): Readiness {
+  const { model, models = model === undefined ? [] : [model], node } = task.spec;
+  const named: Target[][] = [];
+  for (const name of models) {
+    const readiness = findTargets({ ...task, spec: { action: "Load", model: name, node } }, own);
+    if (!("start" in readiness)) return readiness;
+    const pinned = readiness.start.find(({ placement }) => isPinned(placement));
+    if (pinned)
+      return {
+        fail: `${keyOf(pinned.placement.metadata)} is pinned, so it cannot be swapped out. Set its spec.residency to OnDemand.`,
+      };
+    named.push(readiness.start);
+  }
+  const eligible = eligibleContestants(own, node);
+  const pair = bestPair(named[0] ?? eligible, named[1] ?? eligible);
+  if (!pair) return { fail: TOO_FEW_MODELS, mayBeLag: true };
+  const isApart = pair[0].home.head !== pair[1].home.head;
+  return { start: pair, note: isApart ? "They are on different nodes, so no round includes an eviction." : undefined };
 }

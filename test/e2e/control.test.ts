@@ -85,6 +85,9 @@ describe("kubectl", () => {
       { apiVersion: "gpuberth.dev/v1alpha1", kind: "GpuNode", metadata: { name: "bad" }, spec: { reserve: "1GB" } },
       /must be a size such as 512Mi/,
     ],
+    [task("bad", { action: "Prewarm", path: "/models/a.gguf" }), /path applies to Prewarm only, with a node/],
+    [task("bad", { action: "Benchmark", models: ["one", "one"] }), /two different ones/],
+    [task("bad", { action: "Load", model: "one", iterations: 2 }), /apply to Benchmark only/],
   ])("apply refuses a mistake in words (%#)", async (object, message) => {
     await expect(berth.apply(object)).rejects.toThrow(message);
   });

@@ -108,6 +108,9 @@ describe("every tool against every role", () => {
     list_models: ["viewer", () => ({}), ({ models, unplacedFiles }) => models.length + unplacedFiles.length],
     get_status: ["viewer", () => ({}), ({ modelCount, resident }) => modelCount + resident.length],
     get_cluster_details: ["viewer", () => ({}), ({ nodes, homes }) => nodes.length + homes.length],
+    get_host_memory_status: ["viewer", () => ({}), ({ nodes }) => nodes.length],
+    get_page_cache_residency: ["viewer", () => ({}), ({ files, totalBytes }) => files.length + totalBytes],
+    get_warm_plan: ["viewer", () => ({}), ({ nodes }) => nodes.length],
     get_switch_history: ["viewer", () => ({}), ({ swaps }) => swaps.length],
     get_task: ["viewer", pendingTask],
     audit_memory_headroom: ["viewer", () => ({ model })],
@@ -118,6 +121,8 @@ describe("every tool against every role", () => {
     load_model: ["operator", () => ({ model })],
     switch_model: ["operator", () => ({ model })],
     unload_model: ["operator", () => ({ model })],
+    prewarm_models: ["operator", () => ({ model })],
+    run_model_switch_benchmark: ["operator", () => ({ models: [model, "default/embedder"], iterations: 1 })],
     cancel_task: ["operator", pendingTask],
     remove_model: [
       "operator",

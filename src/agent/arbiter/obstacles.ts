@@ -33,9 +33,9 @@ export function findObstacle(
   const besideOutside = minus(besidePinned, [outside]);
   const occupied = shortDevice(claim, besideOutside);
   if (occupied === undefined) return undefined;
-  const cause = `programs outside Berth hold ${formatBytes(bytesOn(outside, occupied))}`;
-  return new BerthError(
-    "memory_in_use",
-    `${figures(occupied, besideOutside)}: ${cause}. Free that memory and try again.`,
-  );
+  const { container } = devices.find(({ id }) => id === occupied) ?? {};
+  const cause = container
+    ? `other programs hold ${formatBytes(container.othersBytes)} of the container's ${formatBytes(container.limitBytes)} limit, and it cannot be reclaimed. Free that memory, or raise the agent's memory limit`
+    : `programs outside Berth hold ${formatBytes(bytesOn(outside, occupied))}. Free that memory and try again`;
+  return new BerthError("memory_in_use", `${figures(occupied, besideOutside)}: ${cause}.`);
 }

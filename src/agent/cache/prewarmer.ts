@@ -1,94 +1,116 @@
-import { open } from "node:fs/promises";
-import { orderBy } from "../../api/collections.ts";
-import { MiB } from "../../api/units.ts";
+import { messageOf } from "../../api/errors.ts";
+import { afterRead, isExhausted, mayReadAgain, type Retries } from "../../planner/warm-keeping.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { pause } from "../../runtime/time.ts";
+import { Changes, pause } from "../../runtime/time.ts";
+import { dropFromCache, readIntoCache } from "./pages.ts";
+import type { CachedFile } from "./residency.ts";
+import type { Warmth } from "./warmth.ts";
 
-export interface Warmable {
-  /** Identifies the files' content. */
-  stamp: string;
-  paths: string[];
-  bytes: number;
-  always: boolean;
-  priority: number;
-  lastUsedAt: number;
-}
+const YIELD_MS = 25;
 
-const CHUNK_BYTES = 4 * MiB;
-
-/** Cached pages count towards a container's memory limit, and reading past it would only push out earlier ones. */
-export const warmBudget = (askedBytes: number | undefined, hostBytes: number): number =>
-  Math.min(askedBytes ?? hostBytes / 2, hostBytes * 0.9);
-
-/** The files to keep in RAM, most wanted first. One that does not fit is passed over for smaller ones. */
-export function chooseWarm(candidates: readonly Warmable[], budgetBytes: number): Warmable[] {
-  const chosen = new Map<string, Warmable>();
-  let leftBytes = budgetBytes;
-  for (const candidate of candidates.toSorted(
-    orderBy(
-      ({ always }) => !always,
-      ({ priority }) => -priority,
-      ({ lastUsedAt }) => -lastUsedAt,
-    ),
-  )) {
-    if (chosen.has(candidate.stamp) || candidate.bytes > leftBytes) continue;
-    chosen.set(candidate.stamp, candidate);
-    leftBytes -= candidate.bytes;
-  }
-  return [...chosen.values()];
-}
-
-/** Reads files into the page cache. Advice to the kernel would fetch only a few MiB at a time. */
+/** Reads the planned files into the page cache, one at a time, and again when the kernel has dropped them. */
 export class Prewarmer {
-  private readonly read = new Set<string>();
-  private wanted: readonly Warmable[] = [];
+  /** A file was finished, or the plan was replaced. */
+  readonly changes = new Changes();
+  private planned = new Map<string, CachedFile>();
+  private readonly retries = new Map<string, Retries>();
+  private readonly failures = new Map<string, string>();
+  /** To be measured and read whatever their last reading says. */
+  private readonly ordered = new Set<string>();
+  /** Those that are in RAM only because it read them. */
+  private readonly unused = new Map<string, CachedFile>();
   private isWorking = false;
 
   constructor(
-    /** A real load has the disk first. */
+    private readonly warmth: Warmth,
     private readonly mustYield: () => boolean,
-    private readonly onWarm: () => void,
     private readonly log: Logger,
   ) {}
 
-  isWarm(stamp: string): boolean {
-    return this.read.has(stamp);
-  }
-
-  keepWarm(wanted: readonly Warmable[]): void {
-    this.wanted = wanted;
-    for (const stamp of this.read) if (!this.wants(stamp)) this.read.delete(stamp);
+  /** `files` are most wanted first. */
+  keepWarm(files: readonly CachedFile[]): void {
+    this.planned = new Map(files.map((file) => [file.stamp, file]));
+    for (const stamp of this.ordered) if (!this.planned.has(stamp)) this.ordered.delete(stamp);
     if (!this.isWorking) void this.work();
+    this.changes.notify();
   }
 
-  private wants(stamp: string): boolean {
-    return this.wanted.some((candidate) => candidate.stamp === stamp);
+  /** Takes effect with the next plan. */
+  order({ stamp }: CachedFile): void {
+    this.retries.delete(stamp);
+    this.ordered.add(stamp);
+  }
+
+  isOrdered({ stamp }: CachedFile): boolean {
+    return this.ordered.has(stamp);
+  }
+
+  noteUse({ stamp }: CachedFile): void {
+    this.retries.delete(stamp);
+    this.unused.delete(stamp);
+  }
+
+  failureOf({ stamp }: CachedFile): string | undefined {
+    return this.failures.get(stamp);
+  }
+
+  /** The number of reads, if it has given up on the file. */
+  givenUpAfter(file: CachedFile): number | undefined {
+    const retries = this.retries.get(file.stamp);
+    return isExhausted(retries) && !this.warmth.isWarm(file) ? retries?.reads : undefined;
+  }
+
+  private next(): CachedFile | undefined {
+    const [files, now] = [[...this.planned.values()], performance.now()];
+    if (this.ordered.size > 0) return files.find((file) => this.isOrdered(file));
+    return files.find((file) => !this.warmth.isWarm(file) && mayReadAgain(this.retries.get(file.stamp), now));
   }
 
   private async work(): Promise<void> {
     this.isWorking = true;
-    const tried = new Set<string>();
-    for (let next; (next = this.wanted.find(({ stamp }) => !this.read.has(stamp) && !tried.has(stamp)));) {
-      tried.add(next.stamp);
-      await this.warm(next).catch((error: unknown) => this.log.warn({ err: error }, "prewarming failed"));
+    for (let file; (file = this.next());) {
+      const { stamp } = file;
+      this.failures.delete(stamp);
+      const hasTried = await this.warm(file).catch((error: unknown) => {
+        this.failures.set(stamp, messageOf(error));
+        this.log.warn({ err: error }, "prewarming failed");
+        return true;
+      });
+      if (hasTried) this.retries.set(stamp, afterRead(this.retries.get(stamp), performance.now()));
+      this.ordered.delete(stamp);
+      this.changes.notify();
     }
     this.isWorking = false;
   }
 
-  private async warm({ stamp, paths }: Warmable): Promise<void> {
-    const chunk = Buffer.allocUnsafe(CHUNK_BYTES);
-    for (const path of paths) {
-      const file = await open(path);
-      try {
-        while (this.wants(stamp) && (await file.read(chunk)).bytesRead > 0) {
-          while (this.mustYield()) await pause(50);
-        }
-      } finally {
-        await file.close();
-      }
+  /** Resolves with whether it had to read the file, and did so to the end. */
+  private async warm(file: CachedFile): Promise<boolean> {
+    const { stamp } = file;
+    // Someone is waiting for an ordered file, so any other makes way for it.
+    const isWanted = (): boolean => this.planned.has(stamp) && (this.ordered.size === 0 || this.ordered.has(stamp));
+    const mayGoOn = async (): Promise<boolean> => {
+      while (isWanted() && this.mustYield()) await pause(YIELD_MS);
+      return isWanted();
+    };
+    if (!(await mayGoOn())) return false;
+    const { residentBytes } = await this.warmth.measure(file);
+    if (residentBytes === file.bytes || (this.warmth.isWarm(file) && !this.isOrdered(file))) return false;
+
+    await this.dropUnplanned();
+    if (residentBytes !== undefined && residentBytes < file.bytes / 2) this.unused.set(stamp, file);
+    const isWhole = await readIntoCache(file, mayGoOn);
+    if (isWhole) await this.warmth.noteRead(file);
+    return isWhole;
+  }
+
+  /** Keeps what it has brought in within the budget. What a load brought in is left to the kernel. */
+  private async dropUnplanned(): Promise<void> {
+    for (const file of this.unused.values()) {
+      if (this.planned.has(file.stamp)) continue;
+      this.unused.delete(file.stamp);
+      // One that has been deleted has no pages left.
+      await dropFromCache(file).catch(() => undefined);
+      await this.warmth.measure(file);
     }
-    if (!this.wants(stamp)) return;
-    this.read.add(stamp);
-    this.onWarm();
   }
 }

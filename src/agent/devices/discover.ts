@@ -75,7 +75,7 @@ async function nvidiaDevices(
 const unifiedMemory = (): Pick<Device, "totalBytes" | "isUnified" | "read"> => ({
   totalBytes: hostMemoryBytes(),
   isUnified: true,
-  read: async () => ({ usedBytes: await usedHostBytes(), processes: [] }),
+  read: () => Promise.resolve({ usedBytes: usedHostBytes(), processes: [] }),
 });
 
 /** NVML ignores CUDA_VISIBLE_DEVICES, but whoever set it means it. Indices are those that nvidia-smi shows. */

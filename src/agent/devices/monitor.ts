@@ -5,12 +5,16 @@ import { Changes, pause, within } from "../../runtime/time.ts";
 import type { Devices } from "../arbiter/arbiter.ts";
 import type { DeviceView } from "../arbiter/ledger.ts";
 import { DeviceAccount, type Holder } from "./account.ts";
+import { readContainer } from "./cgroup.ts";
+import { ContainerAccount } from "./container-account.ts";
 import type { Device, Reading } from "./device.ts";
-import { systemReserveBytes } from "./host-memory.ts";
+import { cgroupLimitBytes, systemReserveBytes } from "./host-memory.ts";
 
 interface State {
   device: Device;
   account: DeviceAccount;
+  /** Only for a quota of RAM, in a container with a limit. */
+  container?: ContainerAccount;
   measuredAt: number;
   answeredAt: number;
   problem?: string;
@@ -32,16 +36,25 @@ export class DeviceMonitor implements Devices {
     readonly ram: Device,
   ) {
     for (const device of [...devices, ram]) {
-      const measuredAt = device.read ? -Infinity : Infinity;
-      this.states.set(device.id, { device, account: new DeviceAccount(), measuredAt, answeredAt: measuredAt });
+      const isContained = device === ram && !device.read && cgroupLimitBytes() !== undefined;
+      const container = isContained ? new ContainerAccount() : undefined;
+      const measuredAt = device.read || container ? -Infinity : Infinity;
+      this.states.set(device.id, {
+        device,
+        account: new DeviceAccount(),
+        container,
+        measuredAt,
+        answeredAt: measuredAt,
+      });
     }
   }
 
   views(): DeviceView[] {
-    return [...this.states.values()].map(({ device, account, measuredAt, answeredAt, problem }) => ({
+    return [...this.states.values()].map(({ device, account, container, measuredAt, answeredAt, problem }) => ({
       id: device.id,
       capacityBytes: this.capacityOf(device),
       outsideBytes: device.read ? account.outsideBytes : null,
+      container: container?.view,
       measuredAt,
       answeredAt,
       problem,
@@ -64,12 +77,13 @@ export class DeviceMonitor implements Devices {
   }
 
   async measureAll(): Promise<void> {
-    await Promise.all(this.devices.map(({ id }) => this.measure(id)));
+    await Promise.all([...this.states.keys()].map((id) => this.measure(id)));
   }
 
   /** One reading at a time, so that a hung driver collects no calls. */
   async measure(device: string): Promise<void> {
     const state = this.states.get(device);
+    if (state?.container) this.measureContainer(state);
     const read = state?.device.read;
     if (!read) return;
     const startedAt = performance.now();
@@ -84,7 +98,9 @@ export class DeviceMonitor implements Devices {
   }
 
   track(holder: Holder): void {
-    this.states.get(holder.device)?.account.add(holder);
+    const state = this.states.get(holder.device);
+    state?.account.add(holder);
+    state?.container?.add(holder);
   }
 
   /** For an engine whose processes are gone: resolves once the driver shows its memory free, or at a deadline. */
@@ -98,6 +114,14 @@ export class DeviceMonitor implements Devices {
       await pause(waitMs);
     }
     state?.account.remove(holder);
+    state?.container?.remove(holder);
+    if (state?.container) this.measureContainer(state);
+  }
+
+  private measureContainer(state: State): void {
+    state.measuredAt = state.answeredAt = performance.now();
+    state.container?.record(readContainer());
+    this.changes.notify();
   }
 }
 

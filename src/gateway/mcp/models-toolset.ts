@@ -5,7 +5,7 @@ import { keyOf } from "../../api/resource.ts";
 import { chat, chatReplySchema } from "../services/chat.ts";
 import { clusterDetailsSchema, modelListSchema, statusSchema } from "../services/views.ts";
 import { model, node, scope } from "./arguments.ts";
-import { awaitTasks, hasFailed, taskResultSchema } from "./task-result.ts";
+import { anyTaskResultSchema, awaitTasks, hasFailed, taskResultSchema } from "./task-result.ts";
 import { CHANGES, defineTool, DESTROYS, LOOKS, OUT_OF_PATIENCE, type Tool, type ToolContext } from "./tool.ts";
 
 const task = z.string().max(512).describe("namespace/name, as another tool returned it.");
@@ -186,7 +186,7 @@ const getTask = defineTool({
   description: "A task's progress or result. Waits up to 45 s for it to finish.",
   annotations: LOOKS,
   input: z.strictObject({ task }),
-  output: taskResultSchema,
+  output: anyTaskResultSchema,
   isFailure: hasFailed,
   run: async ({ task }, context) => awaitTasks([await context.services.tasks.get(context.caller, task)], context),
 });

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { homeResultSchema, taskPhaseSchema, type GpuTask } from "../../api/gpu-task.ts";
+import { outcomeSchema, taskPhaseSchema, type GpuTask } from "../../api/gpu-task.ts";
 import { keyOf } from "../../api/resource.ts";
 import type { ToolContext } from "./tool.ts";
 
@@ -11,12 +11,15 @@ export const taskResultSchema = z.object({
   phase: taskPhaseSchema,
   finished: z.boolean(),
   message: z.string(),
-  homes: z.array(homeResultSchema),
+  homes: outcomeSchema.shape.homes,
 });
 
-export type TaskResult = z.infer<typeof taskResultSchema>;
+/** Of a task of any action. Each tool that starts one lists only its own fields. */
+export const anyTaskResultSchema = taskResultSchema.extend(outcomeSchema.shape);
 
-export const hasFailed = ({ phase }: TaskResult): boolean => phase === "Failed";
+export type TaskResult = z.infer<typeof anyTaskResultSchema>;
+
+export const hasFailed = ({ phase }: Pick<TaskResult, "phase">): boolean => phase === "Failed";
 
 /** Waits for the tasks as long as the client will. Of several, the one that most needs attention gives the name. */
 export async function awaitTasks(
@@ -30,7 +33,10 @@ export async function awaitTasks(
   );
   if (!lead) return { phase: "Succeeded", finished: true, message: "There was nothing to do.", homes: [] };
   const messages = new Set(tasks.map(({ status }) => status?.progress ?? "The operator has not picked it up yet."));
+  const warmed = tasks.flatMap(({ status }) => status?.result?.warmed ?? []);
   return {
+    ...lead.status?.result,
+    ...(warmed.length > 0 && { warmed }),
     task: keyOf(lead.metadata),
     phase: phaseOf(lead),
     finished: lead.status?.finishedAt !== undefined,

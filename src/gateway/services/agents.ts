@@ -7,6 +7,13 @@ import type { WatchCache } from "../../kube/watch-cache.ts";
 import { callUnary, dial } from "../../rpc/channel.ts";
 import { AgentClient, type Examination, type LiveStatus, type ModelFile } from "../../rpc/generated/berth.ts";
 import type { Swap, SwapQuery } from "../../rpc/generated/history.ts";
+import type {
+  FileResidency,
+  HostMemory,
+  ResidencyQuery,
+  WarmPlanQuery,
+  WarmPlanReport,
+} from "../../rpc/generated/memory.ts";
 import { agentOf, nameOf } from "../../rpc/identity.ts";
 import type { Keyring } from "../../rpc/keyring.ts";
 import { EXAMINE_TIMEOUT_MS } from "../../rpc/sizing.ts";
@@ -62,6 +69,21 @@ export class Agents {
   async swaps(node: string, query: SwapQuery): Promise<Swap[]> {
     const { client } = this.connect(node);
     return (await callUnary(client.listSwaps.bind(client), query, ASK_TIMEOUT_MS)).swaps;
+  }
+
+  async hostMemory(node: string): Promise<HostMemory> {
+    const { client } = this.connect(node);
+    return callUnary(client.getHostMemory.bind(client), {}, ASK_TIMEOUT_MS);
+  }
+
+  async residency(node: string, query: ResidencyQuery): Promise<FileResidency[]> {
+    const { client } = this.connect(node);
+    return (await callUnary(client.getResidency.bind(client), query, 5 * ASK_TIMEOUT_MS)).files;
+  }
+
+  async warmPlan(node: string, query: WarmPlanQuery): Promise<WarmPlanReport> {
+    const { client } = this.connect(node);
+    return callUnary(client.getWarmPlan.bind(client), query, ASK_TIMEOUT_MS);
   }
 
   /** Without a spec or a placement's uid, it tells of the node alone. */

@@ -85,18 +85,12 @@ export class ChangeService {
       ];
     }
     const visible = await this.directory.list(caller);
-    const namespaces = [...new Set(visible.map(namespaceOf))];
-    const verdicts = await Promise.all(
-      namespaces.map((namespace) => this.rights.allows(caller, "create", GPU_TASKS, { namespace })),
-    );
-    const permitted = namespaces.filter((_namespace, index) => verdicts[index]);
-    if (permitted.length === 0) await this.rights.require(caller, "create", GPU_TASKS, { namespace: caller.namespace });
+    const permitted = await this.tasks.permitted(caller, visible);
     const start = (namespace: string, name?: string): Promise<GpuTask> =>
       this.tasks.start(caller, namespace, { action: "Unload", model: name, ...options });
-    if (options.node === undefined)
-      return Promise.all((permitted.length > 0 ? permitted : [caller.namespace]).map((namespace) => start(namespace)));
+    if (options.node === undefined) return Promise.all(permitted.map((namespace) => start(namespace)));
 
-    // One task for the node would reach every namespace, which the gateway itself has no right to do.
+    // One task for the node would reach every namespace.
     const onNode = visible.filter(
       (placement) =>
         permitted.includes(namespaceOf(placement)) &&

@@ -8,6 +8,8 @@ import { Directory } from "./directory.ts";
 import { GuardService } from "./guard.ts";
 import { HistoryService } from "./history.ts";
 import { InferenceService } from "./inference.ts";
+import { MemoryTaskService } from "./memory-tasks.ts";
+import { MemoryService } from "./memory.ts";
 import { OverviewService } from "./overview.ts";
 import { Sight } from "./sight.ts";
 import { TaskService } from "./tasks.ts";
@@ -19,6 +21,8 @@ export interface Services {
   overview: OverviewService;
   changes: ChangeService;
   history: HistoryService;
+  memory: MemoryService;
+  memoryTasks: MemoryTaskService;
   tasks: TaskService;
   guard: GuardService;
 }
@@ -40,6 +44,8 @@ export function createServices(
     overview: new OverviewService(resources, directory, sight, agents),
     changes: new ChangeService(kube, resources, directory, rights, tasks),
     history: new HistoryService(directory, sight, agents),
+    memory: new MemoryService(resources, directory, sight, agents),
+    memoryTasks: new MemoryTaskService(directory, sight, rights, tasks, agents),
     tasks,
     guard: new GuardService(resources, directory, rights, agents),
   };

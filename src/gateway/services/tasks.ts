@@ -1,6 +1,7 @@
 import { BerthError } from "../../api/errors.ts";
-import { GPU_TASKS, isFinished, type GpuTask, type TaskSpec } from "../../api/gpu-task.ts";
-import { keyOf, REQUESTED_BY, type ObjectRef } from "../../api/resource.ts";
+import { GPU_TASKS, isFinished, taskSpecSchema, type GpuTask, type TaskSpec } from "../../api/gpu-task.ts";
+import type { ModelPlacement } from "../../api/model-placement.ts";
+import { keyOf, namespaceOf, REQUESTED_BY, type ObjectRef } from "../../api/resource.ts";
 import type { KubeClient } from "../../kube/client.ts";
 import type { WatchCache } from "../../kube/watch-cache.ts";
 import type { Caller } from "../auth/authenticator.ts";
@@ -16,12 +17,7 @@ export interface Patience {
 /** A caller that has made a change sees it in its next call, unless the watch is slower than this. */
 export const OWN_WRITE_MS = 2000;
 
-const sameWork = (a: TaskSpec, b: TaskSpec): boolean =>
-  a.action === b.action &&
-  a.model === b.model &&
-  a.node === b.node &&
-  a.force === b.force &&
-  a.keepAlive === b.keepAlive;
+const workOf = (spec: TaskSpec): string => JSON.stringify(spec, Object.keys(taskSpecSchema.shape));
 
 /** Creates and follows GpuTasks. */
 export class TaskService {
@@ -39,10 +35,22 @@ export class TaskService {
       .filter((task) => !isFinished(task) && task.metadata.namespace === namespace)
       .filter(({ metadata }) => metadata.annotations?.[REQUESTED_BY] === caller.user.username);
     // With anything else under way, the order of the requests matters, and this one must come last.
-    if (own[0] && own.every((task) => sameWork(task.spec, spec))) return own[0];
-    const subject = (spec.model ?? "all").replaceAll(".", "-").slice(0, 40);
+    if (own[0] && own.every((task) => workOf(task.spec) === workOf(spec))) return own[0];
+    const subject = (spec.model ?? spec.models?.[0] ?? "all").replaceAll(".", "-").slice(0, 40);
     const metadata = { generateName: `${spec.action.toLowerCase()}-${subject}-`, annotations: requestedBy(caller) };
     return this.kube.create(GPU_TASKS, { metadata, spec }, namespace);
+  }
+
+  /** The placements' namespaces in which the caller may create a task, or else its own, if it may there. */
+  async permitted(caller: Caller, placements: readonly ModelPlacement[]): Promise<string[]> {
+    const namespaces = [...new Set(placements.map(namespaceOf))];
+    const verdicts = await Promise.all(
+      namespaces.map((namespace) => this.rights.allows(caller, "create", GPU_TASKS, { namespace })),
+    );
+    const permitted = namespaces.filter((_namespace, index) => verdicts[index]);
+    if (permitted.length > 0) return permitted;
+    await this.rights.require(caller, "create", GPU_TASKS, { namespace: caller.namespace });
+    return [caller.namespace];
   }
 
   async get(caller: Caller, name: string): Promise<GpuTask> {

@@ -20,6 +20,7 @@ import {
   type UntypedServiceImplementation,
 } from "@grpc/grpc-js";
 import { SwapList, SwapQuery } from "./history.ts";
+import { HostMemory, ResidencyList, ResidencyQuery, Warming, WarmPlanQuery, WarmPlanReport } from "./memory.ts";
 import { Traffic } from "./traffic.ts";
 
 /** The protocol between Berth's programs. Enum values are spelled as in the resources, so that they need no mapping. */
@@ -503,10 +504,29 @@ export interface TaskRequest {
   uid: string;
   home: string;
   force: boolean;
-  keepAliveMs?: number | undefined;
+  keepAliveMs?:
+    | number
+    | undefined;
+  /** Prewarm: a file in a model folder, in place of a model. */
+  path?:
+    | string
+    | undefined;
+  /** Prewarm: leaves the model its place in the warm plan, and so may skip it. */
+  asPlanned?:
+    | boolean
+    | undefined;
+  /** Benchmark: the model that makes way. */
+  rival?: Rival | undefined;
 }
 
-export const TaskRequest_Action = { Load: "Load", Unload: "Unload", Switch: "Switch" } as const;
+export const TaskRequest_Action = {
+  Load: "Load",
+  Unload: "Unload",
+  Switch: "Switch",
+  Prewarm: "Prewarm",
+  /** Benchmark - One round of it. */
+  Benchmark: "Benchmark",
+} as const;
 
 export type TaskRequest_Action = typeof TaskRequest_Action[keyof typeof TaskRequest_Action];
 
@@ -514,6 +534,8 @@ export namespace TaskRequest_Action {
   export type Load = typeof TaskRequest_Action.Load;
   export type Unload = typeof TaskRequest_Action.Unload;
   export type Switch = typeof TaskRequest_Action.Switch;
+  export type Prewarm = typeof TaskRequest_Action.Prewarm;
+  export type Benchmark = typeof TaskRequest_Action.Benchmark;
 }
 
 export function taskRequest_ActionFromJSON(object: any): TaskRequest_Action {
@@ -527,6 +549,12 @@ export function taskRequest_ActionFromJSON(object: any): TaskRequest_Action {
     case 2:
     case "Switch":
       return TaskRequest_Action.Switch;
+    case 3:
+    case "Prewarm":
+      return TaskRequest_Action.Prewarm;
+    case 4:
+    case "Benchmark":
+      return TaskRequest_Action.Benchmark;
     default:
       throw new globalThis.Error("Unrecognized enum value " + object + " for enum TaskRequest_Action");
   }
@@ -540,9 +568,18 @@ export function taskRequest_ActionToNumber(object: TaskRequest_Action): number {
       return 1;
     case TaskRequest_Action.Switch:
       return 2;
+    case TaskRequest_Action.Prewarm:
+      return 3;
+    case TaskRequest_Action.Benchmark:
+      return 4;
     default:
       throw new globalThis.Error("Unrecognized enum value " + object + " for enum TaskRequest_Action");
   }
+}
+
+export interface Rival {
+  uid: string;
+  home: string;
 }
 
 /** The last update of a call that succeeds has the result. */
@@ -556,6 +593,9 @@ export interface TaskResult {
   ramHit?: boolean | undefined;
   tokensPerSecond?: number | undefined;
   unloaded: string[];
+  warming?: Warming | undefined;
+  loadMilliseconds?: number | undefined;
+  primed?: boolean | undefined;
 }
 
 export interface LiveStatus {
@@ -3753,7 +3793,17 @@ export const HomeReport: MessageFns<HomeReport> = {
 };
 
 function createBaseTaskRequest(): TaskRequest {
-  return { epoch: 0, action: TaskRequest_Action.Load, uid: "", home: "", force: false, keepAliveMs: undefined };
+  return {
+    epoch: 0,
+    action: TaskRequest_Action.Load,
+    uid: "",
+    home: "",
+    force: false,
+    keepAliveMs: undefined,
+    path: undefined,
+    asPlanned: undefined,
+    rival: undefined,
+  };
 }
 
 export const TaskRequest: MessageFns<TaskRequest> = {
@@ -3775,6 +3825,15 @@ export const TaskRequest: MessageFns<TaskRequest> = {
     }
     if (message.keepAliveMs !== undefined) {
       writer.uint32(48).int64(message.keepAliveMs);
+    }
+    if (message.path !== undefined) {
+      writer.uint32(58).string(message.path);
+    }
+    if (message.asPlanned !== undefined) {
+      writer.uint32(64).bool(message.asPlanned);
+    }
+    if (message.rival !== undefined) {
+      Rival.encode(message.rival, writer.uint32(74).fork()).join();
     }
     return writer;
   },
@@ -3838,6 +3897,87 @@ export const TaskRequest: MessageFns<TaskRequest> = {
             }
 
             message.keepAliveMs = longToNumber(reader.int64());
+            continue;
+          }
+          case 7: {
+            if (tag !== 58) {
+              break;
+            }
+
+            message.path = reader.string();
+            continue;
+          }
+          case 8: {
+            if (tag !== 64) {
+              break;
+            }
+
+            message.asPlanned = reader.bool();
+            continue;
+          }
+          case 9: {
+            if (tag !== 74) {
+              break;
+            }
+
+            message.rival = Rival.decode(reader, reader.uint32());
+            continue;
+          }
+        }
+        if ((tag & 7) === 4 || tag === 0) {
+          break;
+        }
+        reader.skip(tag & 7);
+      }
+      return message;
+    } finally {
+      (reader as any).__tsProtoDecodeDepth = previousRecursionDepth;
+    }
+  },
+};
+
+function createBaseRival(): Rival {
+  return { uid: "", home: "" };
+}
+
+export const Rival: MessageFns<Rival> = {
+  encode(message: Rival, writer: BinaryWriter = new BinaryWriter()): BinaryWriter {
+    if (message.uid !== "") {
+      writer.uint32(10).string(message.uid);
+    }
+    if (message.home !== "") {
+      writer.uint32(18).string(message.home);
+    }
+    return writer;
+  },
+
+  decode(input: BinaryReader | Uint8Array, length?: number): Rival {
+    const reader = input instanceof BinaryReader ? input : new BinaryReader(input);
+    const previousRecursionDepth = (reader as any).__tsProtoDecodeDepth ?? 0;
+    if (previousRecursionDepth >= 100) {
+      throw new globalThis.Error("protobuf decode recursion limit exceeded");
+    }
+    (reader as any).__tsProtoDecodeDepth = previousRecursionDepth + 1;
+    try {
+      const end = length === undefined ? reader.len : reader.pos + length;
+      const message = createBaseRival();
+      while (reader.pos < end) {
+        const tag = reader.uint32();
+        switch (tag >>> 3) {
+          case 1: {
+            if (tag !== 10) {
+              break;
+            }
+
+            message.uid = reader.string();
+            continue;
+          }
+          case 2: {
+            if (tag !== 18) {
+              break;
+            }
+
+            message.home = reader.string();
             continue;
           }
         }
@@ -3911,7 +4051,15 @@ export const TaskUpdate: MessageFns<TaskUpdate> = {
 };
 
 function createBaseTaskResult(): TaskResult {
-  return { swapMilliseconds: undefined, ramHit: undefined, tokensPerSecond: undefined, unloaded: [] };
+  return {
+    swapMilliseconds: undefined,
+    ramHit: undefined,
+    tokensPerSecond: undefined,
+    unloaded: [],
+    warming: undefined,
+    loadMilliseconds: undefined,
+    primed: undefined,
+  };
 }
 
 export const TaskResult: MessageFns<TaskResult> = {
@@ -3927,6 +4075,15 @@ export const TaskResult: MessageFns<TaskResult> = {
     }
     for (const v of message.unloaded) {
       writer.uint32(34).string(v!);
+    }
+    if (message.warming !== undefined) {
+      Warming.encode(message.warming, writer.uint32(42).fork()).join();
+    }
+    if (message.loadMilliseconds !== undefined) {
+      writer.uint32(49).double(message.loadMilliseconds);
+    }
+    if (message.primed !== undefined) {
+      writer.uint32(56).bool(message.primed);
     }
     return writer;
   },
@@ -3974,6 +4131,30 @@ export const TaskResult: MessageFns<TaskResult> = {
             }
 
             message.unloaded.push(reader.string());
+            continue;
+          }
+          case 5: {
+            if (tag !== 42) {
+              break;
+            }
+
+            message.warming = Warming.decode(reader, reader.uint32());
+            continue;
+          }
+          case 6: {
+            if (tag !== 49) {
+              break;
+            }
+
+            message.loadMilliseconds = reader.double();
+            continue;
+          }
+          case 7: {
+            if (tag !== 56) {
+              break;
+            }
+
+            message.primed = reader.bool();
             continue;
           }
         }
@@ -5007,6 +5188,34 @@ export const AgentService = {
     responseSerialize: (value: SwapList): Buffer => Buffer.from(SwapList.encode(value).finish()),
     responseDeserialize: (value: Buffer): SwapList => SwapList.decode(value),
   },
+  /** Gateway only. These three change nothing. */
+  getHostMemory: {
+    path: "/gpuberth.v1.Agent/GetHostMemory" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: Empty): Buffer => Buffer.from(Empty.encode(value).finish()),
+    requestDeserialize: (value: Buffer): Empty => Empty.decode(value),
+    responseSerialize: (value: HostMemory): Buffer => Buffer.from(HostMemory.encode(value).finish()),
+    responseDeserialize: (value: Buffer): HostMemory => HostMemory.decode(value),
+  },
+  getResidency: {
+    path: "/gpuberth.v1.Agent/GetResidency" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: ResidencyQuery): Buffer => Buffer.from(ResidencyQuery.encode(value).finish()),
+    requestDeserialize: (value: Buffer): ResidencyQuery => ResidencyQuery.decode(value),
+    responseSerialize: (value: ResidencyList): Buffer => Buffer.from(ResidencyList.encode(value).finish()),
+    responseDeserialize: (value: Buffer): ResidencyList => ResidencyList.decode(value),
+  },
+  getWarmPlan: {
+    path: "/gpuberth.v1.Agent/GetWarmPlan" as const,
+    requestStream: false as const,
+    responseStream: false as const,
+    requestSerialize: (value: WarmPlanQuery): Buffer => Buffer.from(WarmPlanQuery.encode(value).finish()),
+    requestDeserialize: (value: Buffer): WarmPlanQuery => WarmPlanQuery.decode(value),
+    responseSerialize: (value: WarmPlanReport): Buffer => Buffer.from(WarmPlanReport.encode(value).finish()),
+    responseDeserialize: (value: Buffer): WarmPlanReport => WarmPlanReport.decode(value),
+  },
   /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
   hold: {
     path: "/gpuberth.v1.Agent/Hold" as const,
@@ -5034,6 +5243,10 @@ export interface AgentServer extends UntypedServiceImplementation {
   examine: handleUnaryCall<ExamineRequest, Examination>;
   /** Gateway only. */
   listSwaps: handleUnaryCall<SwapQuery, SwapList>;
+  /** Gateway only. These three change nothing. */
+  getHostMemory: handleUnaryCall<Empty, HostMemory>;
+  getResidency: handleUnaryCall<ResidencyQuery, ResidencyList>;
+  getWarmPlan: handleUnaryCall<WarmPlanQuery, WarmPlanReport>;
   /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
   hold: handleBidiStreamingCall<HoldRequest, HoldUpdate>;
 }
@@ -5104,6 +5317,49 @@ export interface AgentClient extends Client {
     metadata: Metadata,
     options: Partial<CallOptions>,
     callback: (error: ServiceError | null, response: SwapList) => void,
+  ): ClientUnaryCall;
+  /** Gateway only. These three change nothing. */
+  getHostMemory(request: Empty, callback: (error: ServiceError | null, response: HostMemory) => void): ClientUnaryCall;
+  getHostMemory(
+    request: Empty,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: HostMemory) => void,
+  ): ClientUnaryCall;
+  getHostMemory(
+    request: Empty,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: HostMemory) => void,
+  ): ClientUnaryCall;
+  getResidency(
+    request: ResidencyQuery,
+    callback: (error: ServiceError | null, response: ResidencyList) => void,
+  ): ClientUnaryCall;
+  getResidency(
+    request: ResidencyQuery,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: ResidencyList) => void,
+  ): ClientUnaryCall;
+  getResidency(
+    request: ResidencyQuery,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: ResidencyList) => void,
+  ): ClientUnaryCall;
+  getWarmPlan(
+    request: WarmPlanQuery,
+    callback: (error: ServiceError | null, response: WarmPlanReport) => void,
+  ): ClientUnaryCall;
+  getWarmPlan(
+    request: WarmPlanQuery,
+    metadata: Metadata,
+    callback: (error: ServiceError | null, response: WarmPlanReport) => void,
+  ): ClientUnaryCall;
+  getWarmPlan(
+    request: WarmPlanQuery,
+    metadata: Metadata,
+    options: Partial<CallOptions>,
+    callback: (error: ServiceError | null, response: WarmPlanReport) => void,
   ): ClientUnaryCall;
   /** The head of a split only. The shards are held for as long as the call lasts. Each message replaces the one before. */
   hold(): ClientDuplexStream<HoldRequest, HoldUpdate>;

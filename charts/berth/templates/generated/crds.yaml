@@ -239,8 +239,8 @@ spec:
                     type: string
                     maxLength: 64
                     x-kubernetes-validations:
-                      - rule: self.matches(r'^((--seed|--temp|--top-k|--top-p|--min-p|--typical|--repeat-last-n|--repeat-penalty|--presence-penalty|--frequency-penalty|--dry-multiplier|--dry-base|--dry-allowed-length|--n-predict|--rope-scaling|--rope-scale|--rope-freq-base|--rope-freq-scale|--yarn-orig-ctx|--jinja|--no-jinja|--chat-template|--reasoning|--reasoning-format|--reasoning-budget)([ =](-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))?|(-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))$')
-                        message: must be a number, a plain word, or one of --seed, --temp, --top-k, --top-p, --min-p, --typical, --repeat-last-n, --repeat-penalty, --presence-penalty, --frequency-penalty, --dry-multiplier, --dry-base, --dry-allowed-length, --n-predict, --rope-scaling, --rope-scale, --rope-freq-base, --rope-freq-scale, --yarn-orig-ctx, --jinja, --no-jinja, --chat-template, --reasoning, --reasoning-format, --reasoning-budget
+                      - rule: self.matches(r'^((--seed|--temp|--top-k|--top-p|--min-p|--typical|--repeat-last-n|--repeat-penalty|--presence-penalty|--frequency-penalty|--dry-multiplier|--dry-base|--dry-allowed-length|--n-predict|--rope-scaling|--rope-scale|--rope-freq-base|--rope-freq-scale|--yarn-orig-ctx|--jinja|--no-jinja|--chat-template|--reasoning|--reasoning-format|--reasoning-budget|--direct-io)([ =](-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))?|--load-mode[ =]dio|(-?[0-9.]+(e-?[0-9]+)?|[a-z][a-z0-9_.-]*))$')
+                        message: must be a number, a plain word, or one of --seed, --temp, --top-k, --top-p, --min-p, --typical, --repeat-last-n, --repeat-penalty, --presence-penalty, --frequency-penalty, --dry-multiplier, --dry-base, --dry-allowed-length, --n-predict, --rope-scaling, --rope-scale, --rope-freq-base, --rope-freq-scale, --yarn-orig-ctx, --jinja, --no-jinja, --chat-template, --reasoning, --reasoning-format, --reasoning-budget, --direct-io, --load-mode=dio
                   description: Further arguments for the engine, from an allow-list.
               required:
                 - source
@@ -615,7 +615,7 @@ spec:
                   x-kubernetes-validations:
                     - rule: "type(self) == int ? self >= 0 : self.matches(r'^([0-9]+(?:[.][0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$')"
                       message: must be a size such as 512Mi, 1.5Gi or 8G
-                  description: How much of the model files to read into RAM. By default half of it.
+                  description: How much of the model files to keep in RAM. By default half of the RAM, and never more than programs leave free.
                 address:
                   type: string
                   maxLength: 260
@@ -860,21 +860,23 @@ spec:
                     - Load
                     - Unload
                     - Switch
-                  description: Load keeps other models where they fit. Switch unloads the other unpinned ones on its devices.
+                    - Prewarm
+                    - Benchmark
+                  description: Load keeps other models where they fit. Switch unloads the other unpinned ones on its devices. Prewarm reads files into RAM. Benchmark alternates two models.
                 model:
                   type: string
                   maxLength: 253
                   x-kubernetes-validations:
                     - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       message: "must be a Kubernetes name: lower-case letters, digits, - and ."
-                  description: A ModelPlacement in this namespace. Unload without one means all of them.
+                  description: A ModelPlacement in this namespace. Without one, Unload means all of them, and Prewarm all that the warm plan has.
                 node:
                   type: string
                   maxLength: 253
                   x-kubernetes-validations:
                     - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       message: "must be a Kubernetes name: lower-case letters, digits, - and ."
-                  description: Acts only on the homes that this node heads. Without a model, on those of every namespace.
+                  description: Acts only on the homes that this node heads. Unload and Prewarm without a model then act on every namespace.
                 force:
                   type: boolean
                   description: "Unload: cuts answers in progress instead of waiting for them."
@@ -885,17 +887,46 @@ spec:
                     - rule: self.matches(r'^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')
                       message: must be a duration such as 90s, 30m or 1h30m
                   description: "Load and Switch: replaces idleTimeout until the model is next unloaded."
+                path:
+                  type: string
+                  maxLength: 4096
+                  x-kubernetes-validations:
+                    - rule: self.matches(r'^[/].+$')
+                      message: must be an absolute path
+                  description: "Prewarm: a file in a model folder of the node, in place of a model."
+                models:
+                  minItems: 2
+                  maxItems: 2
+                  type: array
+                  items:
+                    type: string
+                    maxLength: 253
+                    x-kubernetes-validations:
+                      - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        message: "must be a Kubernetes name: lower-case letters, digits, - and ."
+                  description: "Benchmark: two ModelPlacements in this namespace. By default it chooses."
+                iterations:
+                  type: integer
+                  minimum: 1
+                  maximum: 20
+                  description: "Benchmark: how often each model is loaded. By default 2."
               required:
                 - action
               x-kubernetes-validations:
                 - rule: self == oldSelf
                   message: a GpuTask cannot be edited; delete it and create another
-                - rule: self.action == 'Unload' || has(self.model)
+                - rule: "!(self.action in ['Load', 'Switch']) || has(self.model)"
                   message: Load and Switch need a model
                 - rule: self.action == 'Unload' || !has(self.force)
                   message: force applies to Unload only
-                - rule: self.action != 'Unload' || !has(self.keepAlive)
+                - rule: self.action in ['Load', 'Switch'] || !has(self.keepAlive)
                   message: keepAlive applies to Load and Switch only
+                - rule: "!has(self.path) || (self.action == 'Prewarm' && has(self.node) && !has(self.model))"
+                  message: path applies to Prewarm only, with a node and no model
+                - rule: self.action == 'Benchmark' || !(has(self.models) || has(self.iterations))
+                  message: models and iterations apply to Benchmark only
+                - rule: "!has(self.models) || (!has(self.model) && self.models[0] != self.models[1])"
+                  message: models must be two different ones, and replaces model
               description: What to do.
             status:
               type: object
@@ -956,7 +987,72 @@ spec:
                           - device
                           - model
                           - unloaded
-                      description: What happened at each home.
+                      description: "Load, Switch and Unload: what happened at each home."
+                    warmed:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          node:
+                            type: string
+                            description: The node.
+                          model:
+                            type: string
+                            description: The model, as namespace/name.
+                          path:
+                            type: string
+                            description: The file, if one was asked for.
+                          bytes:
+                            type: number
+                            description: The size of its files.
+                          residentBytes:
+                            nullable: true
+                            description: How much is now in RAM; null if that cannot be measured.
+                            type: number
+                          skipped:
+                            type: string
+                            description: Why it was not read.
+                          error:
+                            type: string
+                            description: Why it failed.
+                        required:
+                          - node
+                      description: "Prewarm: up to 50 models, with failures first and then those skipped."
+                    rounds:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          model:
+                            type: string
+                            description: The model that was loaded, as namespace/name.
+                          node:
+                            type: string
+                            description: Its head node.
+                          latencyMilliseconds:
+                            type: number
+                            description: The time until it could answer, the other's eviction included.
+                          loadMilliseconds:
+                            type: number
+                            description: The engine's part of that.
+                          ramHit:
+                            nullable: true
+                            description: Whether the weights came from RAM; null if not measured.
+                            type: boolean
+                          primed:
+                            type: boolean
+                            description: Whether its engine had been started ahead of time.
+                        required:
+                          - model
+                          - node
+                          - latencyMilliseconds
+                          - loadMilliseconds
+                          - ramHit
+                          - primed
+                      description: "Benchmark: each swap, in order."
+                    meanLatencyMilliseconds:
+                      type: number
+                      description: "Benchmark: the mean over the rounds."
                   required:
                     - homes
                   description: The outcome.

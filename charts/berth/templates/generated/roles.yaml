@@ -147,6 +147,7 @@ rules:
       - list
       - watch
       - patch
+      - update
   - apiGroups:
       - gpuberth.dev
     resources:

@@ -17,7 +17,7 @@ spec:
           - gputasks
   matchConditions:
     - name: node-wide
-      expression: has(object.spec.node) && !has(object.spec.model)
+      expression: has(object.spec.node) && !has(object.spec.model) && object.spec.action != 'Benchmark'
   validations:
     - expression: authorizer.group('gpuberth.dev').resource('gpunodes').name(object.spec.node).check('update').allowed()
       messageExpression: "'a GpuTask with a node and no model acts on every namespace, so it needs the verb update on the GpuNode ' + object.spec.node"
