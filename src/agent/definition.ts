@@ -4,7 +4,7 @@ import { CPU } from "../api/gpu-node.ts";
 import { homeKey, spotOf, type Home } from "../api/model-placement.ts";
 import { keyOf } from "../api/resource.ts";
 import { formatBytes, formatList, MiB, parseDuration, sum } from "../api/units.ts";
-import { engineProcessBytes, footprintOf, GPU_DRIVER_BYTES, runSettings } from "../gguf/sizing.ts";
+import { footprintOf, GPU_DRIVER_BYTES, primedProcessBytes, runSettings } from "../gguf/sizing.ts";
 import { devicesOn, workerNodes } from "../llama/arguments.ts";
 import { anchorOf, arrange, claimOf, deviceShards, refit } from "../planner/charges.ts";
 import { bytesOn, plus, type Claim } from "../planner/claims.ts";
@@ -95,7 +95,7 @@ export function defineHome(model: NodeModel, given: Home, workshop: Workshop): D
   const canPrime =
     !gathers && devices.length === 1 && spec.prewarm !== "Never" && (gpus.length === 0 || workshop.primesGpus);
   const primedClaim = plus(
-    { [monitor.ram.id]: engineProcessBytes(shape) },
+    { [monitor.ram.id]: primedProcessBytes(shape, gpus.length > 0) },
     gpus.map((id) => ({ [id]: GPU_DRIVER_BYTES })),
   );
   return {

@@ -20,6 +20,7 @@ import { abortOnAbandon } from "../runtime/http.ts";
 import { pause } from "../runtime/time.ts";
 import type { EngineRun } from "./engines/engine-run.ts";
 import type { Node } from "./node.ts";
+import { relay } from "./relay.ts";
 import { acceptTunnel } from "./splits/tunnel.ts";
 
 /** What a chat template may add to a request, such as a default system prompt or instructions for tools. */
@@ -69,7 +70,7 @@ async function answer(
   if (!(Number(headers["content-length"]) <= MAX_BODY_BYTES))
     throw new BerthError("request_too_large", "The body is too large.");
   const abandoned = abortOnAbandon(response);
-  const body = Buffer.concat((await request.toArray()) as Buffer[]);
+  const body = await bodyOf(request);
 
   // No token is shorter than a byte, which bounds the prompt without asking the engine.
   const beyondPrompt = TEMPLATE_TOKENS + Number(headers[OUTPUT_HEADER] ?? Infinity);
@@ -92,11 +93,9 @@ async function answer(
       "content-type": upstream.headers["content-type"] ?? "application/json",
       trailer: ERROR_FIELD,
     });
-    for await (const chunk of upstream) {
-      stall.refresh();
-      if (!response.write(chunk))
-        await once(response, "drain", { signal: AbortSignal.any([abandoned.signal, lease.cut]) });
-    }
+    // A client that has stopped reading must not keep its lease once the engine is gone.
+    lease.cut.addEventListener("abort", () => upstream.destroy());
+    await relay(upstream, response, () => stall.refresh());
     response.end();
   } catch (error) {
     if (abandoned.signal.aborted) throw toBerthError(abandoned.signal.reason);
@@ -106,6 +105,15 @@ async function answer(
     clearTimeout(stall);
     lease.release();
   }
+}
+
+async function bodyOf(request: IncomingMessage): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  await once(
+    request.on("data", (chunk: Buffer) => chunks.push(chunk)),
+    "end",
+  );
+  return Buffer.concat(chunks);
 }
 
 function refuse(response: ServerResponse, error: BerthError): void {

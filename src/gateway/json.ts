@@ -5,13 +5,14 @@ export const MAX_JSON_DEPTH = 128;
 /** A prompt of a million token ids fits. Each value costs far more to parse than the two bytes that it takes to send. */
 export const MAX_JSON_VALUES = 1_200_000;
 
+const decoder = new TextDecoder();
 const QUOTE = 0x22;
 const [BACKSLASH, COMMA, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = Buffer.from("\\,[]{}");
 
 export function parseJson(raw: Buffer = Buffer.alloc(0), maxValues = MAX_JSON_VALUES): unknown {
   checkStructure(raw, maxValues);
   try {
-    return JSON.parse(new TextDecoder().decode(raw));
+    return JSON.parse(decoder.decode(raw));
   } catch (error) {
     throw new BerthError("invalid_request", `The body is not valid JSON: ${messageOf(error)}.`);
   }

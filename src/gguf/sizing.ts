@@ -45,6 +45,7 @@ const BYTES_PER_TOKENIZER_ENTRY = 176;
 const HEADER_BYTES_PER_ENTRY = 48;
 /** A driver context with its kernels and pools. The observed peak replaces the estimate if it is greater. */
 export const GPU_DRIVER_BYTES = 384 * MiB;
+const GPU_DRIVER_HOST_BYTES = 384 * MiB;
 const NO_CORRECTIONS: Corrections = { excessBytes: {} };
 
 export function runSettings(shape: Shape, spec: SizingSpec): RunSettings {
@@ -59,6 +60,10 @@ export function runSettings(shape: Shape, spec: SizingSpec): RunSettings {
 /** The RAM of an engine that has read the tokenizer and no weights. */
 export const engineProcessBytes = (shape: Shape): number =>
   ENGINE_BASE_BYTES + shape.tokenizerEntries * BYTES_PER_TOKENIZER_ENTRY;
+
+/** The same, with what a GPU's driver takes of RAM as it starts. */
+export const primedProcessBytes = (shape: Shape, isOnGpu: boolean): number =>
+  engineProcessBytes(shape) + (isOnGpu ? GPU_DRIVER_HOST_BYTES : 0);
 
 export function sizeFor(anatomy: Anatomy, spec: SizingSpec, corrections?: Corrections): PlanSizing {
   const settings = runSettings(anatomy.model, spec);

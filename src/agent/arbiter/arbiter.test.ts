@@ -11,7 +11,7 @@ const POLICY = {
   maxQueued: 100,
   maxPrimed: 2,
 };
-const TERMS = { pinned: false, priority: 0, idleTimeoutMs: 1e9, slots: 2, contextTokens: 100 };
+const TERMS = { devices: ["cpu"], pinned: false, priority: 0, idleTimeoutMs: 1e9, slots: 2, contextTokens: 100 };
 const SILENT = { loaded() {}, stopped() {}, failed() {} };
 const after = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 

@@ -1,4 +1,5 @@
 import { orderBy } from "../../api/collections.ts";
+import { CPU } from "../../api/gpu-node.ts";
 import { fits, NO_CLAIM, plus, shortDevice } from "../../planner/claims.ts";
 import { availableOn } from "./ledger.ts";
 import { hasCome, type Decision, type Snapshot, type WorkloadView } from "./snapshot.ts";
@@ -12,11 +13,12 @@ const likeliestFirst = ({ habits, now }: Snapshot): ((a: WorkloadView, b: Worklo
     ({ id }) => -habits.oddsOf(id, now),
   );
 
-/** While the node is quiet, keeps the likeliest next models primed in spare memory, one step at a time. */
+/** While nothing needs the node's cores, keeps the likeliest next models primed in spare memory, one step at a time. */
 export function planPriming(snapshot: Snapshot, decision: Decision): void {
   const { workloads, devices, policy } = snapshot;
   const isQuiet = workloads.every(
-    ({ phase, active }) => active.length === 0 && ["unloaded", "primed", "resident"].includes(phase),
+    ({ phase, active, terms }) =>
+      (active.length === 0 || !terms.devices.includes(CPU)) && ["unloaded", "primed", "resident"].includes(phase),
   );
   if (!isQuiet) return;
 
@@ -38,7 +40,8 @@ export function planPriming(snapshot: Snapshot, decision: Decision): void {
     if (candidate.phase === "primed") continue;
     const need = candidate.terms.primedClaim ?? NO_CLAIM;
     if (primed.length < policy.maxPrimed && fits(need, available)) {
-      const quietSince = workloads.reduce((latest, { lastUsedAt }) => Math.max(latest, lastUsedAt), -Infinity);
+      const onCpu = workloads.filter(({ terms }) => terms.devices.includes(CPU));
+      const quietSince = onCpu.reduce((latest, { lastUsedAt }) => Math.max(latest, lastUsedAt), -Infinity);
       if (hasCome(quietSince + SETTLE_MS, snapshot, decision))
         decision.steps.push({ action: "prime", id: candidate.id });
       return;

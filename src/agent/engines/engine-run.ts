@@ -1,5 +1,6 @@
 import type { BerthError } from "../../api/errors.ts";
-import { engineProcessBytes } from "../../gguf/sizing.ts";
+import { CPU } from "../../api/gpu-node.ts";
+import { primedProcessBytes } from "../../gguf/sizing.ts";
 import type { Swap } from "../../rpc/generated/history.ts";
 import { deferred, pause } from "../../runtime/time.ts";
 import type { Load } from "../arbiter/timeline.ts";
@@ -60,7 +61,13 @@ export class EngineRun implements Run {
   }
 
   prime(): Promise<boolean> {
-    return this.process.hold(engineProcessBytes(this.launch.shape));
+    const { shape, home } = this.launch;
+    return this.process.hold(
+      primedProcessBytes(
+        shape,
+        home.shards.some(({ device }) => device !== CPU),
+      ),
+    );
   }
 
   async gather(onProgress: Progress): Promise<void> {

@@ -4,6 +4,7 @@ import {
   devicesOn,
   engineNames,
   llamaArguments,
+  ownArguments,
   selectDevices,
   workerArguments,
   workerNodes,
@@ -12,6 +13,7 @@ import type { LlamaBuild } from "../../llama/build.ts";
 import { anchorOf } from "../../planner/charges.ts";
 import type { Child, Children, Command } from "../../runtime/children.ts";
 import { freePort, LOOPBACK } from "../../runtime/ports.ts";
+import { EngineSocket } from "./engine-socket.ts";
 import type { Engine } from "./engine.ts";
 import { LlamaServer } from "./llama-server.ts";
 import { LlamaWorker } from "./llama-worker.ts";
@@ -52,7 +54,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
         // Priming and the slots need lines that are logged only at this level.
         ...["--verbosity", "4"],
         // Last, so that a flag without its value cannot swallow one of the above.
-        ...launch.args,
+        ...ownArguments(launch.args, flags),
       ];
       // Builds without --mmproj-device read this.
       const projectorEnv = paths.projector && { MTMD_BACKEND_DEVICE: nameOf(anchorOf(home)?.device ?? CPU) };
@@ -61,7 +63,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
         ...projectorEnv,
         ...(workerNodes(home).length > 0 && TAKING_TURNS),
       });
-      return new LlamaServer(child, socket, launch, engineNames(home, { nameOf }));
+      return new LlamaServer(child, new EngineSocket(socket), launch, engineNames(home, { nameOf }));
     },
 
     async startWorker(devices, cacheDir) {

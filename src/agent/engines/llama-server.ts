@@ -1,15 +1,15 @@
 import { EventEmitter, once } from "node:events";
 import { readFile, realpath, rm } from "node:fs/promises";
-import { request, type IncomingMessage } from "node:http";
+import type { IncomingMessage } from "node:http";
 import { json, text } from "node:stream/consumers";
 import { z } from "zod";
 import { partsOf } from "../../gguf/parts.ts";
 import type { EngineMemory } from "../../rpc/generated/berth.ts";
 import type { Child } from "../../runtime/children.ts";
-import { responseTo } from "../../runtime/http.ts";
 import { kilobyteField, readProc, statOf } from "../../runtime/process-table.ts";
 import { pause } from "../../runtime/time.ts";
 import { lockableBytes } from "../devices/host-memory.ts";
+import type { EngineSocket } from "./engine-socket.ts";
 import type { EngineProcess, Launch } from "./engine.ts";
 import {
   exhaustedDevices,
@@ -41,7 +41,7 @@ export class LlamaServer implements EngineProcess {
 
   constructor(
     private readonly child: Child,
-    private readonly socket: string,
+    private readonly socket: EngineSocket,
     private readonly launch: Launch,
     /** Its name for the device of each shard. */
     private readonly deviceNames: readonly string[],
@@ -49,7 +49,7 @@ export class LlamaServer implements EngineProcess {
     this.group = child.pid;
     this.output = new Output(child, (line) => this.onLine(line));
     this.ended = child.ended.then(async (how) => {
-      rm(socket, { force: true }).catch(() => undefined);
+      rm(socket.path, { force: true }).catch(() => undefined);
       const advice =
         launch.paths.projector && !this.isReady ? " If its projector is the cause, set projector to none." : "";
       return `The engine of ${launch.name} ${how}.${advice}${this.isKilled ? "" : await this.output.quote()}`;
@@ -78,12 +78,8 @@ export class LlamaServer implements EngineProcess {
     this.child.signal("SIGKILL");
   }
 
-  /** A connection for each request: the server drops idle and much-used ones without notice, and a new one is cheap. */
   post(path: string, body: Buffer | string, signal: AbortSignal): Promise<IncomingMessage> {
-    const headers = { "content-type": "application/json" };
-    return responseTo(
-      request({ socketPath: this.socket, path, method: "POST", headers, signal, agent: false }).end(body),
-    );
+    return this.socket.post(path, body, signal);
   }
 
   async countTokens(content: string, signal: AbortSignal): Promise<number> {

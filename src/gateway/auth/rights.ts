@@ -5,7 +5,7 @@ import type { KubeClient } from "../../kube/client.ts";
 import type { Caller } from "./authenticator.ts";
 import { DecisionCache, type Reuse } from "./decision-cache.ts";
 
-export type Verb = "use" | "get" | "list" | "create" | "patch" | "delete";
+export type Verb = "use" | "get" | "list" | "create" | "update" | "patch" | "delete";
 
 const ACCESS_REVIEWS: Kind<{ status: { allowed: boolean } }> = {
   apiVersion: "authorization.k8s.io/v1",
@@ -14,7 +14,7 @@ const ACCESS_REVIEWS: Kind<{ status: { allowed: boolean } }> = {
 };
 
 /** Changes are never made on the strength of a cached decision. */
-const CHANGING: readonly Verb[] = ["create", "patch", "delete"];
+const CHANGING: readonly Verb[] = ["create", "update", "patch", "delete"];
 
 /** Checks each call against the caller's own RBAC, so that the gateway is no way round it. */
 export class Rights {
@@ -69,12 +69,7 @@ export class Rights {
   }
 
   /** Asks about the widest scope first: one cached "yes" then covers every object in it, during an outage too. */
-  private async allowsObject(
-    caller: Caller,
-    verb: Verb,
-    kind: Kind<unknown>,
-    ref: Partial<ObjectRef>,
-  ): Promise<boolean> {
+  async allowsObject(caller: Caller, verb: Verb, kind: Kind<unknown>, ref: Partial<ObjectRef>): Promise<boolean> {
     const widerScopes = CHANGING.includes(verb) ? [] : [{}, { namespace: ref.namespace }];
     // A stale "no" does no harm here, since the object itself is asked about next.
     for (const scope of widerScopes) if (await this.allows(caller, verb, kind, scope, "both")) return true;

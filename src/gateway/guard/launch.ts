@@ -4,7 +4,7 @@ import { NO_PROJECTOR, nodesOf, type Home, type PlacementSpec } from "../../api/
 import { parseSource } from "../../api/source.ts";
 import { formatList } from "../../api/units.ts";
 import { runSettings } from "../../gguf/sizing.ts";
-import { devicesOn, llamaArguments, workerArguments, workerNodes } from "../../llama/arguments.ts";
+import { devicesOn, llamaArguments, ownArguments, workerArguments, workerNodes } from "../../llama/arguments.ts";
 import { shellCommand } from "../../llama/command.ts";
 import { anchorOf, offloadsLayers } from "../../planner/charges.ts";
 import { explainMisfit } from "../../planner/misfit.ts";
@@ -49,7 +49,7 @@ export function synthesiseLaunch(evidence: Evidence): LaunchCommands {
   const wiring = wiringOf(evidence, home);
   const recipe = { paths: paths ?? { model: "", adapters: [] }, shape, home, mlock: spec.mlock };
   const [, , ...sizing] = llamaArguments({ ...recipe, settings: runSettings(shape, spec) }, wiring);
-  const own = evidence.invocation ? pastedArguments(evidence.invocation, head) : placedArguments(evidence);
+  const own = evidence.invocation ? pastedArguments(evidence.invocation, head) : placedArguments(evidence, head);
   const anchor = anchorOf(home)?.device ?? CPU;
   const env = {
     LD_LIBRARY_PATH: libraryPath,
@@ -118,8 +118,8 @@ interface OwnArguments {
   notes: string[];
 }
 
-const placedArguments = ({ name = "", spec }: Evidence): OwnArguments => ({
-  args: ["--alias", name, ...splitArguments(spec.args)],
+const placedArguments = ({ name = "", spec }: Evidence, { examination }: Witness): OwnArguments => ({
+  args: ["--alias", name, ...ownArguments(splitArguments(spec.args), new Set(examination.flags))],
   notes: [],
 });
 

@@ -43,6 +43,15 @@ export class Directory {
     );
   }
 
+  /** The model, if the caller may send it requests. */
+  async findUsable(caller: Caller, name: string): Promise<ModelPlacement> {
+    const found = this.lookUp(caller, name);
+    if (found && (await this.rights.allowsObject(caller, "use", MODEL_PLACEMENTS, found.metadata))) return found;
+    const visible = await this.find(caller, name);
+    await this.rights.require(caller, "use", MODEL_PLACEMENTS, visible.metadata);
+    return visible;
+  }
+
   list(caller: Caller, verbs: readonly Verb[] = ["use", "get"]): Promise<ModelPlacement[]> {
     return this.rights.filter(caller, verbs, MODEL_PLACEMENTS, this.placements.list());
   }

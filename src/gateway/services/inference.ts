@@ -3,7 +3,6 @@ import { BerthError, messageOf, type ErrorCode } from "../../api/errors.ts";
 import {
   homeKey,
   homesOf,
-  MODEL_PLACEMENTS,
   nodesOf,
   type Home,
   type ModelKind,
@@ -22,7 +21,6 @@ import {
   type InferencePath,
 } from "../../rpc/inference.ts";
 import type { Caller } from "../auth/authenticator.ts";
-import type { Rights } from "../auth/rights.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
 import { Router } from "./routing.ts";
@@ -70,7 +68,6 @@ export class InferenceService {
   constructor(
     private readonly placements: WatchCache<ModelPlacement>,
     private readonly directory: Directory,
-    private readonly rights: Rights,
     private readonly agents: Agents,
   ) {
     placements.onChange((key, current, previous) => {
@@ -85,9 +82,8 @@ export class InferenceService {
     let movedFrom: string | undefined;
     let restartEndsAt: number | undefined;
     for (;;) {
-      const placement = await this.directory.find(caller, question.model);
+      const placement = await this.directory.findUsable(caller, question.model);
       const key = keyOf(placement.metadata);
-      await this.rights.require(caller, "use", MODEL_PLACEMENTS, placement.metadata);
       question.onResolved?.(key);
       try {
         return await this.askAnyHome(placement, question);

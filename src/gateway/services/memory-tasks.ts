@@ -7,7 +7,7 @@ import { keyOf, namespaceOf } from "../../api/resource.ts";
 import { localPathOf } from "../../api/source.ts";
 import { bestPair, eligibleContestants, TOO_FEW_MODELS } from "../../planner/benchmark-pair.ts";
 import type { Caller } from "../auth/authenticator.ts";
-import type { Rights, Verb } from "../auth/rights.ts";
+import type { Rights } from "../auth/rights.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
 import { askEach, type Sight } from "./sight.ts";
@@ -92,7 +92,7 @@ export class MemoryTaskService {
 
   /** The admission policy sees only the gateway, so the gateway asks the same of its caller. */
   private mayUpdate(caller: Caller, name: string | undefined): Promise<boolean> {
-    return this.rights.allows(caller, "update" as Verb, GPU_NODES, { name }, "neither");
+    return this.rights.allows(caller, "update", GPU_NODES, { name });
   }
 
   private async requireUpdate(caller: Caller, name: string | undefined): Promise<void> {

@@ -40,7 +40,7 @@ export function createServices(
   const sight = new Sight(resources, directory, rights);
   return {
     directory,
-    inference: new InferenceService(resources.placements, directory, rights, agents),
+    inference: new InferenceService(resources.placements, directory, agents),
     overview: new OverviewService(resources, directory, sight, agents),
     changes: new ChangeService(kube, resources, directory, rights, tasks),
     history: new HistoryService(directory, sight, agents),

@@ -160,7 +160,10 @@ export interface Shard {
   hostBytes?: number | undefined;
 }
 
-/** What the operator plans from and writes into status. It holds no live telemetry, so at rest it does not change. */
+/**
+ * What the operator plans from and writes into status. It holds no live telemetry, so at rest it does not change.
+ * Its traffic is coarse, and is never stored.
+ */
 export interface Report {
   devices: Device[];
   engines: Engine[];
