@@ -1,6 +1,6 @@
 import { statfs } from "node:fs/promises";
-import { orderBy } from "../api/collections.ts";
 import { GiB, sum } from "../api/units.ts";
+import { latestFirst, latestWithin } from "../planner/recency.ts";
 
 export interface DiskSpace {
   totalBytes: number;
@@ -20,11 +20,10 @@ export function chooseRemovals<T extends { bytes: number; usedAt: number }>(
   unused: readonly T[],
   shortBytes: number,
 ): T[] {
-  let surplusBytes = sum(unused, ({ bytes }) => bytes) - shortBytes;
-  const removals: T[] = [];
-  for (const entry of unused.toSorted(orderBy(({ usedAt }) => -usedAt))) {
-    if (entry.bytes <= surplusBytes) surplusBytes -= entry.bytes;
-    else removals.unshift(entry);
-  }
-  return removals;
+  const bytesOf = ({ bytes }: T): number => bytes;
+  const kept = new Set(latestWithin(unused, bytesOf, sum(unused, bytesOf) - shortBytes));
+  return unused
+    .filter((entry) => !kept.has(entry))
+    .sort(latestFirst)
+    .reverse();
 }

@@ -39,7 +39,7 @@ export class Node {
 
   constructor(readonly parts: NodeParts) {
     this.arbiter = new Arbiter(parts.monitor, parts.policy, parts.observer);
-    for (const { uid, home, at } of parts.swaps.list({ limit: RECALLED_SWAPS, uids: [] }).reverse())
+    for (const { uid, home, at } of parts.swaps.recall(RECALLED_SWAPS).reverse())
       this.arbiter.habits.note(workloadId(uid, home), performance.now() - Math.max(0, Date.now() - at));
     this.ram = new RamTier(this);
     this.traffic = new TrafficMeter(this);

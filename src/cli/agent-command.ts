@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import { Option, type Command } from "commander";
 import { VENDORS } from "../agent/devices/diagnose.ts";
 import type { DeviceChoice } from "../agent/devices/inventory.ts";
@@ -64,6 +65,7 @@ async function run(options: AgentOptions, command: Command): Promise<void> {
       queueTimeoutMs: options.queueTimeout,
       maxQueued,
       maxPrimed,
+      cores: availableParallelism(),
     },
     primesGpus: options.prime === "all",
     tensorCacheBytes: options.tensorCache,

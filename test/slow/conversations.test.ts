@@ -132,6 +132,18 @@ describe("what is saved", () => {
     expect(await turn("kept", story("ships"))).toEqual(first);
   });
 
+  test("a conversation is not taken for another's earlier state because they share a long beginning", async () => {
+    await place("kept");
+    const prompts = ["x", "y"].map((letter) => "s".repeat(150) + letter.repeat(100));
+    const ask = async (prompt) =>
+      (await berth.openai.completions.create({ model: "kept", prompt, max_tokens: 1 })).timings;
+    for (const prompt of prompts) {
+      await ask(prompt);
+      await evict();
+    }
+    expect((await ask(prompts[0])).cache_n).toBeGreaterThan(240);
+  });
+
   test("it outlives the agent, and not a change of the model's settings or its file", async () => {
     await place("kept");
     await turn("kept", story("ships"));

@@ -10,6 +10,7 @@ const POLICY = {
   queueTimeoutMs: 60_000,
   maxQueued: 100,
   maxPrimed: 2,
+  cores: 2,
 };
 const TERMS = { devices: ["cpu"], pinned: false, priority: 0, idleTimeoutMs: 1e9, slots: 2, contextTokens: 100 };
 const SILENT = { loaded() {}, stopped() {}, failed() {} };
@@ -36,6 +37,7 @@ function simulate(capacity, models, policy = {}) {
     run.ended = new Promise((resolve) => (run.die = resolve));
     run.prime = () => (take(run, terms.primedClaim), after(5).then(() => !overshoots));
     run.gather = gather;
+    run.pause = (isPaused) => (run.isPaused = isPaused);
     run.loaded = (load) => world.traces.push(load);
     if (restoreMs) run.restore = () => after(restoreMs);
     if (saveMs) run.save = () => (world.saves.push(name), after(saveMs));
@@ -211,6 +213,44 @@ test("the engine that is primed is that of the model which usually comes next, n
   for (let turn = 0; turn < 12; turn++) await finish(ask(turn % 4));
   // A newcomer that was not primed ahead has to wait for that before anything is evicted.
   expect(traces.slice(5).map(({ milliseconds }) => milliseconds.queue)).toEqual(Array(7).fill(0));
+});
+
+test("no engine is primed beside an answer on the CPU, and two are while a request waits for one", async () => {
+  const models = sized(7, 7, 7).map((model) => ({ ...model, primedClaim: { gpu: 1 } }));
+  const { ask, arbiter } = simulate({ gpu: 10 }, models);
+  const phasesAfter = async (milliseconds) => {
+    await vi.advanceTimersByTimeAsync(milliseconds);
+    return arbiter.list().map(({ phase }) => phase);
+  };
+  void ask(0, { holdMs: 60 });
+  await vi.advanceTimersByTimeAsync(20);
+  void ask(1);
+  expect(await phasesAfter(49)).toEqual(["resident", "unloaded", "unloaded"]);
+  expect(await phasesAfter(2)).toEqual(["resident", "priming", "priming"]);
+  expect(await phasesAfter(25)).toEqual(["unloaded", "resident", "primed"]);
+});
+
+test("a priming stands back while an answer needs the cores", async () => {
+  const { ask, runs } = simulate({ gpu: 10 }, [{ claim: { gpu: 7 } }, { claim: { gpu: 7 }, primedClaim: { gpu: 1 } }]);
+  const isPaused = () => [...runs].find(({ name }) => name === "m1").isPaused;
+  await finish(ask(0), 42);
+  void ask(0, { holdMs: 1 });
+  await vi.advanceTimersByTimeAsync(0);
+  expect(isPaused()).toBe(true);
+  await vi.advanceTimersByTimeAsync(1);
+  expect(isPaused()).toBe(false);
+});
+
+test("the longest queue is served first, until another has waited the maximum", async () => {
+  for (const [holdMs, order] of [
+    [30, ["m0", "m2", "m1"]],
+    [200, ["m0", "m1", "m2"]],
+  ]) {
+    const { ask, loads } = simulate({ gpu: 10 }, sized(6, 6, 6));
+    const later = [1, 2, 2].map((index) => after(index).then(() => ask(index)));
+    await finish(Promise.all([ask(0, { holdMs }), ...later]));
+    expect(loads).toEqual(order);
+  }
 });
 
 test("a swap's time is put down to its phases, and a forced unload saves nothing", async () => {

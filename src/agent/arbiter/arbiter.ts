@@ -251,14 +251,17 @@ export class Arbiter<R extends Run> {
   }
 
   private decide(): void {
-    for (const known of [this.workloads, this.visitors])
-      for (const { id, removed, phase } of known.values()) if (removed && phase === "unloaded") known.delete(id);
+    for (const { id } of this.holders().filter(({ removed, phase }) => removed && phase === "unloaded")) {
+      for (const known of [this.workloads, this.visitors]) known.delete(id);
+      this.habits.forget(id);
+    }
     const [now, workloads, { policy, habits }] = [performance.now(), this.holders(), this];
     const decision = schedule({ now, policy, devices: this.devices.views(), workloads, habits });
 
     this.reasons = decision.reasons;
     for (const workload of workloads) {
       workload.commit(decision.committed.get(workload.id)?.flatMap((id) => this.find(id)?.departure ?? []));
+      workload.pause(decision.paused.has(workload.id));
       workload.drainFor(decision.draining.get(workload.id));
       workload.run?.note?.({ isBusy: isBusy(workload), isDraining: workload.draining });
     }

@@ -5,6 +5,7 @@ import { fits, minus, NO_CLAIM, plus, type Claim } from "../../planner/claims.ts
 import { chooseVictims } from "../../planner/evictions.ts";
 import { availableOn, type DeviceView } from "./ledger.ts";
 import { findObstacle } from "./obstacles.ts";
+import { Primer } from "./priming.ts";
 import { hasCome, isBusy, isPrimed, type Decision, type Snapshot, type WorkloadView } from "./snapshot.ts";
 
 const REMEASURE_MS = 500;
@@ -29,23 +30,21 @@ export class RoomPlanner {
   private planned: Claim;
   /** Those whose memory is already counted in `planned`. */
   private readonly spokenFor: Set<WorkloadView>;
-  private mayPrime: boolean;
+  private readonly primer: Primer;
 
   constructor(
     private readonly snapshot: Snapshot,
     private readonly decision: Decision,
     leaving: readonly WorkloadView[],
   ) {
-    const { devices, workloads, policy } = snapshot;
+    const { devices, workloads } = snapshot;
     this.available = availableOn(devices, workloads);
     this.planned = plus(
       this.available,
       leaving.map(({ held }) => held),
     );
     this.spokenFor = new Set(leaving);
-    // A model with a request waiting may be one more than the limit.
-    this.mayPrime =
-      workloads.filter(isPrimed).length <= policy.maxPrimed && !workloads.some(({ phase }) => phase === "priming");
+    this.primer = new Primer(snapshot, decision);
   }
 
   /** Returns whether any model is about to load. */
@@ -62,10 +61,13 @@ export class RoomPlanner {
           ({ committed }) => !committed,
           (workload) => this.dueAt(workload) > this.snapshot.now,
           ({ terms }) => -terms.priority,
+          // The longest queue makes the most of a load, and lets the others grow meanwhile.
+          (workload) => (this.dueAt(workload) > this.snapshot.now ? -workload.waiting.length : 0),
           (workload) => this.dueAt(workload),
         ),
       );
     for (const workload of wanted) this.makeRoom(workload);
+    for (const workload of this.primer.companions()) if (!this.spokenFor.has(workload)) this.primeAhead(workload);
     return wanted.length > 0;
   }
 
@@ -115,9 +117,7 @@ export class RoomPlanner {
       .sort(mostExpendableFirst);
     const victims = chooseVictims(terms.claim, plus(this.planned, [ownShare]), candidates);
     if (!victims) {
-      if (this.primeWhileWaiting(workload)) {
-        this.planned = minus(this.planned, [terms.primedClaim ?? NO_CLAIM]);
-      }
+      this.primeAhead(workload);
       hasCome(this.dueAt(workload), this.snapshot, this.decision);
       this.wait(workload, "Other models are ahead of it in the queue.");
       return;
@@ -143,9 +143,12 @@ export class RoomPlanner {
       victims.length > 0 ? `It needs the memory of ${names}, which is in use.` : "Memory is being released for it.",
     );
     if (committed) this.decision.committed.set(id, []);
+    if (victims.length === 0) return;
+    const isItsTurn = victims.every((victim) => this.mayInterrupt(victim, workload));
+    if (isItsTurn) this.decision.paused.delete(id);
     // Priming proves that the engine accepts the file, so the victims stay until it has.
-    const isUnproven = !committed && (phase === "priming" || (victims.length > 0 && this.primeWhileWaiting(workload)));
-    if (isUnproven || victims.length === 0 || !victims.every((victim) => this.mayInterrupt(victim, workload))) return;
+    const isUnproven = !committed && (phase === "priming" || this.prime(workload, isItsTurn));
+    if (isUnproven || !isItsTurn) return;
 
     this.decision.committed.set(
       id,
@@ -168,13 +171,17 @@ export class RoomPlanner {
     return hasCome(Math.max(this.dueAt(newcomer), turnEndsAt), this.snapshot, this.decision);
   }
 
-  private primeWhileWaiting({ id, phase, terms: { primedClaim } }: WorkloadView): boolean {
-    if (!this.mayPrime || phase !== "unloaded" || !primedClaim) return false;
-    if (!fits(primedClaim, this.available) || !fits(primedClaim, this.planned)) return false;
-    this.decision.steps.push({ action: "prime", id });
+  private prime(workload: WorkloadView, isItsTurn: boolean): boolean {
+    const { primedClaim } = workload.terms;
+    if (!primedClaim || !fits(primedClaim, this.available) || !fits(primedClaim, this.planned)) return false;
+    if (!this.primer.start(workload, isItsTurn)) return false;
     this.available = minus(this.available, [primedClaim]);
-    this.mayPrime = false;
     return true;
+  }
+
+  /** For one that has no room planned, and so must leave what is planned for others. */
+  private primeAhead(workload: WorkloadView): void {
+    if (this.prime(workload, false)) this.planned = minus(this.planned, [workload.terms.primedClaim ?? NO_CLAIM]);
   }
 
   private isStopped({ id }: WorkloadView): boolean {

@@ -19,6 +19,7 @@ export function schedule(snapshot: Snapshot): Decision {
     steps: [],
     draining: new Map(),
     committed: new Map(),
+    paused: new Set(),
     reasons: new Map(),
     wakeAt: Infinity,
   };

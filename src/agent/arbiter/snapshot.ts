@@ -1,4 +1,5 @@
 import type { BerthError } from "../../api/errors.ts";
+import { CPU } from "../../api/gpu-node.ts";
 import type { Claim } from "../../planner/claims.ts";
 import type { Habits } from "./habits.ts";
 import type { DeviceView } from "./ledger.ts";
@@ -11,6 +12,8 @@ export interface Policy {
   queueTimeoutMs: number;
   maxQueued: number;
   maxPrimed: number;
+  /** How many of the node's processors it may use. */
+  cores: number;
 }
 
 /** What one home of a model needs, and how it ranks. */
@@ -93,6 +96,8 @@ export interface Decision {
   draining: Map<string, string>;
   /** Those for which evictions have begun, each with its victims. */
   committed: Map<string, readonly string[]>;
+  /** Engines that are being primed, and must leave the cores to another for now. */
+  paused: Set<string>;
   /** Why the requests that remain are waiting. */
   reasons: Map<string, string>;
   /** When to decide again even if nothing happens. */
@@ -104,6 +109,12 @@ export const isPrimed = ({ phase }: WorkloadView): boolean => phase === "priming
 export const isGathering = ({ phase }: WorkloadView): boolean => phase === "gathering" || phase === "gathered";
 
 export const isBusy = ({ active, waiting }: WorkloadView): boolean => active.length + waiting.length > 0;
+
+export const isOnCpu = ({ terms }: WorkloadView): boolean => terms.devices.includes(CPU);
+
+/** An engine on the CPU takes every core, and its threads wait for each other. Priming beside it brings it to a halt. */
+export const usesCores = (workload: WorkloadView): boolean =>
+  isOnCpu(workload) && ["loading", "resident"].includes(workload.phase) && isBusy(workload);
 
 /** Whether `time` has come. If not, the decision is made again when it does. */
 export function hasCome(time: number, { now }: Snapshot, decision: Decision): boolean {

@@ -12,6 +12,8 @@ export type Progress = (text: string) => void;
 export interface Run {
   /** Starts the engine and holds it before it takes any weights. False if it could not be held there. */
   prime?(): Promise<boolean>;
+  /** Interrupts its priming, or lets that go on. */
+  pause?(isPaused: boolean): void;
   /** Takes the shards of the nodes that come before this one. */
   gather?(onProgress: Progress): Promise<void>;
   /** Starts or resumes the engine. Resolves when it can answer. */
@@ -64,6 +66,7 @@ interface Current<R> {
   held: Claim;
   loadedAt: number;
   served: boolean;
+  isPaused?: boolean;
   progress?: string;
   /** Absent until it has loaded. */
   departure?: Departure;
@@ -204,6 +207,14 @@ export class Workload<R extends Run> implements WorkloadView {
     );
   }
 
+  pause(isPaused: boolean): void {
+    const { current } = this;
+    if (current?.phase !== "priming" || isPaused === Boolean(current.isPaused)) return;
+    current.isPaused = isPaused;
+    current.deadline?.refresh();
+    current.run.pause?.(isPaused);
+  }
+
   gather(): void {
     const current = this.begin("gathering", NO_CLAIM);
     Promise.resolve(current.run.gather?.(this.progressOf(current))).then(
@@ -341,11 +352,11 @@ export class Workload<R extends Run> implements WorkloadView {
 
   private begin(phase: "priming" | "gathering" | "loading", held: Claim): Current<R> {
     const current = (this.current ??= this.createCurrent());
-    Object.assign(current, { phase, held, progress: undefined });
+    Object.assign(current, { phase, held, progress: undefined, isPaused: false });
     clearTimeout(current.deadline);
     const message = `${this.terms.name} was not ready within ${formatDuration(this.policy.loadTimeoutMs)}. Raise --load-timeout if its disk is slow.`;
     current.deadline = setTimeout(
-      () => this.failStart(current, new BerthError("load_timeout", message)),
+      () => (current.isPaused ? undefined : this.failStart(current, new BerthError("load_timeout", message))),
       this.policy.loadTimeoutMs,
     );
     return current;

@@ -1,4 +1,4 @@
-import { orderBy } from "../../api/collections.ts";
+import { latestWithin } from "../../planner/recency.ts";
 import type { SlotUse } from "../engines/slots.ts";
 
 /** One slot's tokens and their cache, in a file. */
@@ -23,24 +23,10 @@ export interface Limits {
 export const LEAST_TOKENS = 64;
 /** Restoring a token costs far less than reading it, so this much reuse pays for all of it. */
 const USEFUL_SHARE = 0.1;
+/** The end of the last answer is often read again, since a template may write it differently. */
+const CONTINUED_SHARE = 0.9;
 const MISSES_BEFORE_PAUSE = 3;
 const [FIRST_PAUSE_RUNS, LONGEST_PAUSE_RUNS] = [4, 32];
-
-export const latestFirst = orderBy<{ usedAt: number }>(({ usedAt }) => -usedAt);
-
-/** The latest ones whose sizes fit a limit together. One that does not fit is passed over. */
-export function latestWithin<T extends { usedAt: number }>(
-  all: readonly T[],
-  sizeOf: (item: T) => number,
-  limit: number,
-): T[] {
-  let left = limit;
-  return all.toSorted(latestFirst).filter((item) => {
-    const fits = sizeOf(item) <= left;
-    if (fits) left -= sizeOf(item);
-    return fits;
-  });
-}
 
 /** Those that must go so that the rest are within the limits. */
 export function beyondLimits<T extends Conversation>(all: readonly T[], limits: Limits, now: number): T[] {
@@ -51,10 +37,10 @@ export function beyondLimits<T extends Conversation>(all: readonly T[], limits: 
 
 /**
  * Whether a slot went on with the conversation that it was given. The engine also hands a slot to a request that
- * shares only its first few tokens, and then the saved conversation is still worth having.
+ * shares only its beginning, such as a system prompt, and then the saved conversation is still worth having.
  */
 export const wasContinued = ({ tokens }: Conversation, use: SlotUse | undefined): boolean =>
-  use !== undefined && use.leastReusedTokens >= tokens / 2;
+  use !== undefined && use.leastReusedTokens >= CONTINUED_SHARE * tokens;
 
 export const reusedOf = ({ tokens }: Conversation, use: SlotUse | undefined): number =>
   Math.min(tokens, use?.firstReusedTokens ?? 0);

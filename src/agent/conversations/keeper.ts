@@ -2,14 +2,14 @@ import { hash } from "node:crypto";
 import { MiB, sum } from "../../api/units.ts";
 import type { Anatomy } from "../../gguf/extras.ts";
 import { slotBytes, type RunSettings } from "../../gguf/sizing.ts";
+import { latestFirst, latestWithin } from "../../planner/recency.ts";
 import type { Logger } from "../../runtime/log.ts";
+import { untilAborted } from "../../runtime/time.ts";
 import type { Engine, EngineProcess } from "../engines/engine.ts";
 import { PROBE_TOKENS, type Slots, type SlotUse } from "../engines/slots.ts";
 import {
   afterMiss,
   isUseful,
-  latestFirst,
-  latestWithin,
   LEAST_TOKENS,
   reusedOf,
   UNTRIED,
@@ -34,8 +34,12 @@ const IDLE_WAIT_MS = 250;
 const LEAST_BYTES_PER_MS = (50 * MiB) / 1000;
 
 /** A hung engine or disk holds up a swap for no longer than this. */
-const deadlineFor = (bytes: number): AbortSignal =>
-  AbortSignal.timeout(Math.ceil(Math.min(2000 + bytes / LEAST_BYTES_PER_MS, 30_000)));
+async function inTimeFor(bytes: number, work: (signal: AbortSignal) => Promise<void>): Promise<void> {
+  const late = new AbortController();
+  const timer = setTimeout(() => late.abort(), Math.min(2000 + bytes / LEAST_BYTES_PER_MS, 30_000));
+  await Promise.race([work(late.signal), untilAborted(late.signal)]);
+  clearTimeout(timer);
+}
 
 /** Undefined for a model whose conversations cannot be kept. */
 export function keeperFor(
@@ -57,7 +61,7 @@ export function keeperFor(
 export class Keeper {
   /** By slot. */
   private readonly restored = new Map<number, Conversation>();
-  private proved: Promise<Conversation[]> = Promise.resolve([]);
+  private chosen: { conversation: Conversation; isWhole: Promise<boolean> }[] = [];
 
   constructor(
     private readonly store: ConversationStore,
@@ -83,68 +87,76 @@ export class Keeper {
     const { store, capacity } = this;
     store.tidy();
     store.drop(this.ofHome().filter(({ revision }) => revision !== this.owner.revision));
-    const chosen = latestWithin(this.ofHome(), ({ tokens }) => tokens, capacity.context).slice(0, capacity.slots);
-    this.proved = Promise.all(chosen.map((conversation) => store.prove(conversation))).then((areWhole) =>
-      chosen.filter((_, index) => areWhole[index]),
-    );
+    this.chosen = latestWithin(this.ofHome(), ({ tokens }) => tokens, capacity.context)
+      .slice(0, capacity.slots)
+      .map((conversation) => ({ conversation, isWhole: store.prove(conversation) }));
   }
 
   /** The latest goes into the first slot, since older builds give a new request the last one, empty or not. */
   async restore(engine: EngineProcess, isStopped: () => boolean): Promise<void> {
-    const conversations = await this.proved;
-    const signal = deadlineFor(sum(conversations, ({ bytes }) => bytes));
-    for (const [slot, conversation] of conversations.entries()) {
-      try {
-        await engine.restoreSlot(slot, conversation.file, signal);
-        this.restored.set(slot, conversation);
-      } catch (error) {
-        if (isStopped()) return;
-        this.log.warn({ err: error }, "a conversation was not restored");
-        // The file may be what the engine died of, so it is not tried again.
-        this.store.drop([conversation]);
+    const restoreEach = async (signal: AbortSignal): Promise<void> => {
+      for (const { conversation, isWhole } of this.chosen) {
+        if (!(await isWhole) || signal.aborted) continue;
+        try {
+          await engine.restoreSlot(this.restored.size, conversation.file, signal);
+          this.restored.set(this.restored.size, conversation);
+        } catch (error) {
+          if (isStopped()) return;
+          this.log.warn({ err: error }, "a conversation was not restored");
+          // The file may be what the engine died of, so it is not tried again.
+          this.store.drop([conversation]);
+        }
       }
-    }
+    };
+    if (this.chosen.length > 0)
+      await inTimeFor(
+        sum(this.chosen, ({ conversation }) => conversation.bytes),
+        restoreEach,
+      );
   }
 
   async save(engine: EngineProcess): Promise<void> {
-    const { slots } = engine;
-    if (!this.store.wants(this.owner.uid) || !(await slots.changes.until(() => slots.isIdle, IDLE_WAIT_MS))) return;
+    const [{ slots }, { store, capacity }] = [engine, this];
+    if (!store.wants(this.owner.uid) || !(await slots.changes.until(() => slots.isIdle, IDLE_WAIT_MS))) return;
     if (![...slots.used.values()].some(({ tokens }) => tokens > PROBE_TOKENS)) return;
     this.judge(slots);
     const long = [...slots.used]
-      .map(([slot, use]) => ({ ...use, slot }))
-      .filter(({ tokens }) => tokens >= LEAST_TOKENS);
+      .filter(([, { tokens }]) => tokens >= LEAST_TOKENS)
+      .map(([slot, use]) => ({ ...use, slot, bytes: capacity.bytesFor(use.tokens) }));
     if (long.length === 0) return;
     if (this.merit.pausedRuns > 0) {
       this.merit = { ...this.merit, pausedRuns: this.merit.pausedRuns - 1 };
       return;
     }
-    await this.saveSlots(engine, long).catch((error: unknown) => {
-      this.log.warn({ err: error }, "a conversation was not saved");
-      this.noteMiss();
-    });
-    this.store.drop(this.ofHome().sort(latestFirst).slice(this.capacity.slots));
-    this.store.tidy();
+    const saveEach = async (signal: AbortSignal): Promise<void> => {
+      try {
+        for (const use of await store.makeRoom(long)) await this.saveSlot(engine, use, signal);
+      } catch (error) {
+        this.log.warn({ err: error }, "a conversation was not saved");
+        this.noteMiss();
+      }
+      store.drop(this.ofHome().sort(latestFirst).slice(capacity.slots));
+      store.tidy();
+    };
+    await inTimeFor(
+      sum(long, ({ bytes }) => bytes),
+      saveEach,
+    );
   }
 
-  private async saveSlots(engine: EngineProcess, uses: (SlotUse & { slot: number })[]): Promise<void> {
-    const { store, capacity, owner } = this;
-    const bytesOf = ({ tokens }: SlotUse): number => capacity.bytesFor(tokens);
-    const chosen = latestWithin(uses, bytesOf, await store.roomBytes());
-    const signal = deadlineFor(sum(chosen, bytesOf));
-    for (const use of chosen) {
-      const [file, earlier] = [store.newFile(), this.restored.get(use.slot)];
-      try {
-        // The engine empties an idle slot when another needs its cells.
-        const tokens = await engine.saveSlot(use.slot, file, signal);
-        if (tokens < LEAST_TOKENS) store.discard(file);
-        else await store.add({ ...owner, file, tokens, usedAt: use.usedAt });
-        if (tokens >= LEAST_TOKENS && earlier && wasContinued(earlier, use)) store.drop([earlier]);
-      } catch (error) {
-        void engine.ended.then(() => store.discard(file));
-        throw error;
-      }
+  private async saveSlot(engine: EngineProcess, use: SlotUse & { slot: number }, signal: AbortSignal): Promise<void> {
+    const { store } = this;
+    const [file, earlier] = [store.newFile(), this.restored.get(use.slot)];
+    try {
+      const tokens = await engine.saveSlot(use.slot, file, signal);
+      // The engine empties an idle slot when another needs its cells.
+      if (tokens < LEAST_TOKENS) return store.discard(file);
+      await store.add({ ...this.owner, file, tokens, usedAt: use.usedAt });
+    } catch (error) {
+      void engine.ended.then(() => store.discard(file));
+      throw error;
     }
+    if (earlier && wasContinued(earlier, use)) store.drop([earlier]);
   }
 
   private judge({ used }: Slots): void {
@@ -161,12 +173,11 @@ export class Keeper {
   }
 
   private get merit(): Merit {
-    return this.store.merits.get(JSON.stringify(this.owner)) ?? UNTRIED;
+    return this.store.meritsOf(this.owner.uid).get(this.owner.revision) ?? UNTRIED;
   }
 
   private set merit(merit: Merit) {
-    if (merit === UNTRIED) this.store.merits.delete(JSON.stringify(this.owner));
-    else this.store.merits.set(JSON.stringify(this.owner), merit);
+    this.store.meritsOf(this.owner.uid).set(this.owner.revision, merit);
   }
 
   private ofHome(): Conversation[] {

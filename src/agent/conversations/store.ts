@@ -5,10 +5,11 @@ import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { z } from "zod";
 import { MiB, sum } from "../../api/units.ts";
+import { latestWithin } from "../../planner/recency.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { StoredFile } from "../../runtime/stored.ts";
 import { Turns } from "../../runtime/turns.ts";
-import { spareDiskBytes } from "../disk.ts";
+import { chooseRemovals, spareDiskBytes } from "../disk.ts";
 import { beyondLimits, type Conversation, type Limits, type Merit } from "./choice.ts";
 
 const FILE_NAME = /^[0-9a-f-]{36}\.slot$/;
@@ -42,8 +43,7 @@ interface Proof {
  * and would answer from damaged bytes, so each file is proved whole first.
  */
 export class ConversationStore {
-  /** By workload and revision. */
-  readonly merits = new Map<string, Merit>();
+  private readonly merits = new Map<string, Map<string, Merit>>();
   private readonly proofs = new Map<Conversation, Proof>();
   private readonly index: StoredFile<z.infer<typeof indexSchema>>;
   private readonly turns = new Turns();
@@ -92,7 +92,15 @@ export class ConversationStore {
   /** Deletes the conversations of every other placement, now and when they are saved. */
   retain(uids: Iterable<string>): void {
     this.uids = new Set(uids);
+    for (const uid of this.merits.keys()) if (!this.wants(uid)) this.merits.delete(uid);
     this.tidy();
+  }
+
+  /** By revision. */
+  meritsOf(uid: string): Map<string, Merit> {
+    const merits = this.merits.get(uid) ?? new Map<string, Merit>();
+    this.merits.set(uid, merits);
+    return merits;
   }
 
   wants(uid: string): boolean {
@@ -105,9 +113,16 @@ export class ConversationStore {
     this.drop([...all.filter(({ uid }) => !this.wants(uid)), ...beyondLimits(wanted, this.limits, Date.now())]);
   }
 
-  /** The most that new files may come to. Older ones make way for them afterwards. */
-  async roomBytes(): Promise<number> {
-    return Math.min(this.limits.bytes, await spareDiskBytes(this.dir));
+  /** Those of the files to come that there can be room for. On a tight disk, the oldest ones make way first. */
+  async makeRoom<T extends { bytes: number; usedAt: number }>(wanted: readonly T[]): Promise<T[]> {
+    const [spareBytes, bytesOf] = [await spareDiskBytes(this.dir), ({ bytes }: T): number => bytes];
+    const chosen = latestWithin(wanted, bytesOf, Math.min(this.limits.bytes, spareBytes + this.totalBytes()));
+    const shortBytes = sum(chosen, bytesOf) - spareBytes;
+    if (chosen.length > 0 && shortBytes > 0) {
+      this.drop(chooseRemovals(this.list(), shortBytes));
+      await this.turns.take(() => undefined);
+    }
+    return chosen;
   }
 
   newFile(): string {
@@ -149,21 +164,28 @@ export class ConversationStore {
 
   /** Takes the checksums that are missing, and writes the index. */
   async seal(): Promise<void> {
-    if (!this.sealTimer) return this.turns.take(() => Promise.resolve());
+    if (!this.sealTimer) return this.turns.take(() => undefined);
     clearTimeout(this.sealTimer);
     this.sealTimer = undefined;
-    await this.turns.take(() => this.writeIndex()).catch(this.warn);
+    await this.turns.take(() => this.sealEach()).catch(this.warn);
   }
 
   totalBytes(): number {
     return sum(this.list(), ({ bytes }) => bytes);
   }
 
-  private async writeIndex(): Promise<void> {
-    for (const [conversation, proof] of [...this.proofs].filter(([, { checksum }]) => checksum === undefined)) {
+  /** The index is written after each file, since an agent that is stopping waits only so long. */
+  private async sealEach(): Promise<void> {
+    const unsealed = [...this.proofs].filter(([, { checksum }]) => checksum === undefined);
+    for (const [conversation, proof] of unsealed) {
       const checksum = await this.checksumOf(conversation.file).catch(() => undefined);
       if (await this.prove(conversation)) proof.checksum = checksum;
+      await this.writeIndex();
     }
+    if (unsealed.length === 0) await this.writeIndex();
+  }
+
+  private async writeIndex(): Promise<void> {
     const conversations = [...this.proofs].flatMap(([conversation, { checksum }]) =>
       checksum === undefined ? [] : [{ ...conversation, checksum }],
     );

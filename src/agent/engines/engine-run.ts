@@ -37,6 +37,8 @@ export class EngineRun implements Run {
   readonly ended = this.end.promise;
   private started?: { process: EngineProcess; occupancy: Occupancy };
   private isStopped = false;
+  /** Taken before its conversations are restored, which may also come from the disk. */
+  private loadReadBytes: number | null = null;
 
   constructor(
     readonly launch: Launch,
@@ -70,6 +72,10 @@ export class EngineRun implements Run {
     );
   }
 
+  pause(isPaused: boolean): void {
+    this.process.pause(isPaused);
+  }
+
   async gather(onProgress: Progress): Promise<void> {
     await this.parts.holds?.confirm();
     await this.parts.holds?.acquire("earlier", onProgress);
@@ -88,6 +94,7 @@ export class EngineRun implements Run {
     clearInterval(ticker);
     holds?.tell({ loaded: true });
     occupancy.settle();
+    this.loadReadBytes = process.bytesReadFromDisk();
   }
 
   async restore(): Promise<void> {
@@ -96,7 +103,7 @@ export class EngineRun implements Run {
 
   loaded(load: Load): void {
     const [{ journal, keeper }, { slots }] = [this.parts, this.process];
-    journal?.loaded(load, this.process.bytesReadFromDisk(), keeper?.restoredTokens ?? 0);
+    journal?.loaded(load, this.loadReadBytes, keeper?.restoredTokens ?? 0);
     slots.changes.subscribe(() => journal?.answered(keeper?.reusedTokens(slots) ?? 0, slots.tokensPerSecond));
   }
 

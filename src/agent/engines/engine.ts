@@ -25,6 +25,8 @@ export interface Process {
 export interface EngineProcess extends Process {
   /** Holds it once it has read the tokenizer. False if it could not be held within `mostBytes` of RAM. */
   hold(mostBytes: number): Promise<boolean>;
+  /** Stops it on its way to being held, or lets it go on. */
+  pause(isPaused: boolean): void;
   /** Lets it run. Resolves when it can answer, and never if it ends first. */
   ready(): Promise<void>;
   /** For one that ended while loading: the indices of the shards whose memory ran out. */

@@ -66,8 +66,12 @@ export class LlamaServer implements EngineProcess {
     return !this.isReady && heldBytes + (hasWeights ? this.launch.shape.fileBytes : 0) <= mostBytes;
   }
 
+  pause(isPaused: boolean): void {
+    if (!this.isHeld) this.child.signal(isPaused ? "SIGSTOP" : "SIGCONT");
+  }
+
   async ready(): Promise<void> {
-    if (this.isHeld) this.child.signal("SIGCONT");
+    if (this.wantsHold) this.child.signal("SIGCONT");
     this.wantsHold = false;
     await this.listening;
   }

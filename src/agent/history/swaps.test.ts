@@ -58,6 +58,14 @@ test("a damaged file is set aside, and a folder that cannot be written does not 
   expect(open().list(ALL)).toHaveLength(1);
 });
 
+test("a fault that comes later fails only the callers that need the truth", () => {
+  const swaps = open();
+  openHistory(dir, log).exec("DROP TABLE swaps");
+  swaps.record(swap());
+  expect(swaps.recall(5)).toEqual([]);
+  expect(() => swaps.list(ALL)).toThrow(/no such table/);
+});
+
 test("a newer format is refused", () => {
   openHistory(dir, log).exec("PRAGMA user_version = 99");
   expect(open).toThrow(/format version 99.*Upgrade Berth/);

@@ -47,6 +47,16 @@ export class SwapLog {
     return (rows as Row[]).map(fromRow);
   }
 
+  /** The latest swaps, for a guess that can do without them: it never fails. */
+  recall(limit: number): Swap[] {
+    try {
+      return this.list({ limit, uids: [] });
+    } catch (error) {
+      this.log.warn({ err: error }, "the history cannot be read");
+      return [];
+    }
+  }
+
   /** How many loads were measured to come from RAM, and how many from disk. */
   ramHits(): { hits: number; misses: number } {
     this.flush();
