@@ -3,7 +3,8 @@
 // `fileOf` the file from which it loads one. On a GPU, `usedAtRestBytes` is the card's use while it has no engine.
 // `prepare` throws if the contender cannot take part.
 import { Berth } from "../test/support/berth.ts";
-import { startEngine } from "../test/support/processes.ts";
+import { startEngine, startServer } from "../test/support/processes.ts";
+import { inRepo } from "../test/support/programs.ts";
 import { CONTEXT, folderOf } from "./model-files.ts";
 import { OLLAMA } from "./ollama.ts";
 
@@ -70,6 +71,12 @@ export const contendersOn = (hardware) => [
 
 /** llama-server with one model and nothing in front of it. */
 export const startBareEngine = ({ path }, setup) => startLlama(setup, ["--model", path]);
+
+/** A proxy that only passes bytes on to `next`. */
+export const startPlainHop = (next) =>
+  startServer(process.execPath, (port) => ({
+    args: [inRepo("bench/plain-hop.mjs"), String(port), new URL(next.url).port],
+  }));
 
 /** Runs `use` with a server that is starting, and stops it whatever happens. */
 export async function using(starting, use) {

@@ -77,11 +77,12 @@ function isOutOfTime(what) {
 async function measure(workload, field, setup) {
   const models = await modelsFor(workload.models, setup);
   const floor = workload.hasFloor && (await hardware.floorOf?.(models[0]).catch(giveUp(`${workload.id}'s floor`)));
-  const results = new Map();
+  const [results, lost] = [new Map(), []];
   for (let round = 0; round < rounds; round++) {
     for (const contender of field.map((_, index) => field[(index + round) % field.length])) {
       const [turn, startedAt] = [`${workload.id}, round ${round + 1}, ${contender.name}`, performance.now()];
-      const samples = !isOutOfTime(turn) && (await workload.run(contender, models, setup, round).catch(giveUp(turn)));
+      const lose = (error) => void (lost.push([contender.id, error.message]), giveUp(turn)(error));
+      const samples = !isOutOfTime(turn) && (await workload.run(contender, models, setup, round).catch(lose));
       if (!samples) continue;
       const earlier = results.get(contender.id);
       const joined = Object.entries(samples).map(([key, list]) => [key, [...(earlier?.[key] ?? []), ...list]]);
@@ -91,6 +92,7 @@ async function measure(workload, field, setup) {
       console.error(`${turn}: ${figures}; ${samples.failures.length} failed; took ${took}`);
     }
   }
+  for (const [id, message] of lost) results.get(id)?.failures.push(message);
   return { workload, results, floor };
 }
 

@@ -2,7 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "undici";
 import { chat, GREETING } from "../client.ts";
-import { startBareEngine, using } from "../contenders.ts";
+import { startBareEngine, startPlainHop, using } from "../contenders.ts";
 import { median, show } from "../figures.ts";
 import { atMost } from "../targets.ts";
 
@@ -21,7 +21,8 @@ async function takeTurns(servers, { untimed, timed }, measure) {
   const turns = [];
   for (let turn = 0; turn < untimed + timed; turn++) {
     const figures = {};
-    for (const [side, server] of Object.entries(servers)) {
+    const sides = Object.entries(servers);
+    for (const [side, server] of turn % 2 === 0 ? sides : sides.reverse()) {
       await sleep(SPIN_MS);
       figures[side] = await measure(server);
     }
@@ -44,6 +45,14 @@ async function compare(servers, { name }, { requests, timesAnswers }) {
   return result;
 }
 
+/** The floor for a gateway and an agent in Node.js, on new connections. */
+const timePlainHops = (alone, { name }, requests) =>
+  using(startPlainHop(alone), (inner) =>
+    using(startPlainHop(inner), (through) =>
+      takeTurns({ through, alone }, requests, async (server) => (await chat(server, name, GREETING, 1)).firstTokenMs),
+    ),
+  );
+
 const addedMs = (turns) => median(turns.map(({ through, alone }) => through - alone));
 const aloneOf = (turns) => median(turns.map(({ alone }) => alone));
 const speedPercentOf = ({ speeds }) => median(speeds.map(({ through, alone }) => (100 * through) / alone));
@@ -63,19 +72,20 @@ const resident = ({ shape, requests, timesAnswers, ...workload }) => ({
   figures: [
     { title: "ms to the first token of the engine alone", of: ({ onNew }) => aloneOf(onNew) },
     ...CONNECTIONS.map(({ key, title }) => ({ title: `ms added on ${title}`, of: (result) => addedMs(result[key]) })),
+    { title: "ms that two plain Node.js proxies add", of: ({ onPlainHops }) => addedMs(onPlainHops) },
     ...(timesAnswers ? SPEED_FIGURES : []),
   ],
   targets: [
-    ...CONNECTIONS.map(({ key, title }) =>
-      atMost(`at most ${MOST_ADDED_MS} ms added on ${title}`, MOST_ADDED_MS, "ms", (ours) => addedMs(ours[key])),
-    ),
+    // The bare engine keeps no connection after a stream, so only new ones compare like with like.
+    atMost(`at most ${MOST_ADDED_MS} ms added`, MOST_ADDED_MS, "ms", ({ onNew }) => addedMs(onNew)),
     ...(timesAnswers ? [SPEED_TARGET] : []),
   ],
   run: (contender, [model], setup) =>
     using(startBareEngine(model, setup), (alone) =>
-      using(contender.start([model], setup), (through) =>
-        compare({ through, alone }, model, { requests, timesAnswers }),
-      ),
+      using(contender.start([model], setup), async (through) => ({
+        ...(await compare({ through, alone }, model, { requests, timesAnswers })),
+        onPlainHops: await timePlainHops(alone, model, requests),
+      })),
     ),
 });
 

@@ -4,7 +4,7 @@ import { dice } from "../../test/support/fleets.ts";
 import { realModel } from "../../test/support/real-model.ts";
 import { COMMON_WORDS } from "../../test/support/tokenizers.ts";
 import { chat, GREETING, introduce, say } from "../client.ts";
-import { using } from "../contenders.ts";
+import { startBareEngine, using } from "../contenders.ts";
 import { mean, median } from "../figures.ts";
 import { dropPages } from "../page-cache.ts";
 import { fasterThan, ROUTER, TUNED_ROUTER } from "../targets.ts";
@@ -58,7 +58,20 @@ async function timeSwaps(server, models, order, assertHoldsOnly, habits) {
     const load = loads.find((each) => each.model === model && each.at >= at);
     return load ? [{ ...load, firstTokenMs }] : [];
   });
-  return { firstTokenMs: swaps.map(({ firstTokenMs }) => firstTokenMs), profile, failures };
+  return { firstTokenMs: swaps.map(({ firstTokenMs }) => firstTokenMs), profile, failures, answers: [...earlier] };
+}
+
+/** A cache that was restored wrongly would be just as quick, so an engine that never swapped must say the same. */
+async function findStrayAnswers([model, answers], messagesAfter, setup) {
+  const strays = [];
+  await using(startBareEngine(model, setup), async (engine) => {
+    for (const [turn, answer] of answers.entries()) {
+      const { text } = await chat(engine, model.name, messagesAfter(answers.slice(0, turn)), TOKENS);
+      if (text !== answer)
+        strays.push(`In turn ${turn + 1}, ${model.name} said "${answer}", and without swaps "${text}".`);
+    }
+  });
+  return strays;
 }
 
 function swapping({ shape, count = 2, swaps, orderOf = inTurn, average = median, beats, habits = {}, ...workload }) {
@@ -71,9 +84,12 @@ function swapping({ shape, count = 2, swaps, orderOf = inTurn, average = median,
     async run(contender, models, setup, round) {
       const order = orderOf(models, setup.isQuick ? QUICK_SWAPS : swaps, round);
       const assertHoldsOnly = await setup.hardware.watch(models[0], setup);
-      return using(contender.start(models, setup), (server) =>
+      const { answers, ...samples } = await using(contender.start(models, setup), (server) =>
         timeSwaps(server, models, order, assertHoldsOnly, habits),
       );
+      if (contender.isBerth && habits.messagesAfter)
+        samples.failures.push(...(await findStrayAnswers(answers[0], habits.messagesAfter, setup)));
+      return samples;
     },
   };
 }

@@ -150,7 +150,10 @@ export class Keeper {
     try {
       const tokens = await engine.saveSlot(use.slot, file, signal);
       // The engine empties an idle slot when another needs its cells.
-      if (tokens < LEAST_TOKENS) return store.discard(file);
+      if (tokens < LEAST_TOKENS) {
+        store.discard(file);
+        return;
+      }
       await store.add({ ...this.owner, file, tokens, usedAt: use.usedAt });
     } catch (error) {
       void engine.ended.then(() => store.discard(file));
