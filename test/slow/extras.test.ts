@@ -120,10 +120,13 @@ async function expectDrafting(instance) {
 
 test("a draft proposes tokens", () => expectDrafting(berth));
 
-test.skipIf(debianLlamaMissing)("a draft proposes tokens on Debian's build", async () => {
+test.skipIf(debianLlamaMissing)("a draft proposes tokens, and a projector sees, on Debian's build", async () => {
   const debian = new Berth();
   onTestFinished(() => debian.dispose());
   await expectDrafting(await debian.start(["--device-memory", "1Gi", "--llama-cpp", debianLlama()]));
+  const own = file(writeProjector(join(debian.modelsDir, "apart/mmproj.gguf"), "tiny", SMALL));
+  await debian.place("seeing", { source: debian.generate("seeing"), projector: own });
+  expect(await debian.ask("seeing", { messages: RED })).not.toBe(await debian.ask("seeing", { messages: BLUE }));
 });
 
 test("an adapter changes the text, whatever is in its path", async () => {

@@ -56,8 +56,9 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
         // Last, so that a flag without its value cannot swallow one of the above.
         ...ownArguments(launch.args, flags),
       ];
-      // Builds without --mmproj-device read this.
-      const projectorEnv = paths.projector && { MTMD_BACKEND_DEVICE: nameOf(anchorOf(home)?.device ?? CPU) };
+      const anchor = anchorOf(home)?.device ?? CPU;
+      // Builds without --mmproj-device read this. Those with it refuse to start if it names the CPU.
+      const projectorEnv = paths.projector && anchor !== CPU && { MTMD_BACKEND_DEVICE: nameOf(anchor) };
       const child = spawn([program, ...args], {
         ...env,
         ...projectorEnv,
