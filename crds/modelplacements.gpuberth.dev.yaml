@@ -494,6 +494,11 @@ spec:
                     failures:
                       type: integer
                       description: Moves that have failed in a row. Each doubles the wait for the next.
+                    failedOn:
+                      type: array
+                      items:
+                        type: string
+                      description: Their latest destinations, as NODE/DEVICE. These are tried last.
                   required:
                     - phase
                     - from

@@ -1,11 +1,15 @@
 import { z } from "zod";
 import { conditionsSchema } from "./conditions.ts";
 import { celRules, duration, objectName, patterned } from "./fields.ts";
+import type { Home, ModelPlacement } from "./model-placement.ts";
 import { API_VERSION, type Kind, type ObjectMeta } from "./resource.ts";
 
 export const TASK_LIFETIME_MS = 3_600_000;
 
 export const DEFAULT_ITERATIONS = 2;
+
+/** The longest list in a result. */
+export const MOST_RESULTS = 50;
 
 export const iterationsSchema = z.int().min(1).max(20);
 
@@ -28,6 +32,7 @@ export const taskSpecSchema = z
         "Acts only on the homes that this node heads. Unload and Prewarm without a model then act on every namespace.",
       )
       .optional(),
+    device: z.string().max(128).describe("Benchmark: uses only the homes on this device.").optional(),
     force: z.boolean().describe("Unload: cuts answers in progress instead of waiting for them.").optional(),
     keepAlive: duration.describe("Load and Switch: replaces idleTimeout until the model is next unloaded.").optional(),
     path: filePathSchema.describe("Prewarm: a file in a model folder of the node, in place of a model.").optional(),
@@ -54,8 +59,8 @@ export const taskSpecSchema = z
         message: "path applies to Prewarm only, with a node and no model",
       },
       {
-        rule: "self.action == 'Benchmark' || !(has(self.models) || has(self.iterations))",
-        message: "models and iterations apply to Benchmark only",
+        rule: "self.action == 'Benchmark' || !(has(self.models) || has(self.iterations) || has(self.device))",
+        message: "models, iterations and device apply to Benchmark only",
       },
       {
         rule: "!has(self.models) || (!has(self.model) && self.models[0] != self.models[1])",
@@ -99,10 +104,12 @@ export const roundSchema = z.object({
 });
 
 export const outcomeSchema = z.object({
-  homes: z.array(homeResultSchema).describe("Load, Switch and Unload: what happened at each home."),
+  homes: z
+    .array(homeResultSchema)
+    .describe(`Load, Switch and Unload: what happened at up to ${MOST_RESULTS} homes, with failures first.`),
   warmed: z
     .array(warmedSchema)
-    .describe("Prewarm: up to 50 models, with failures first and then those skipped.")
+    .describe(`Prewarm: up to ${MOST_RESULTS} models, with failures first and then those skipped.`)
     .optional(),
   rounds: z.array(roundSchema).describe("Benchmark: each swap, in order.").optional(),
   meanLatencyMilliseconds: z.number().describe("Benchmark: the mean over the rounds.").optional(),
@@ -130,6 +137,12 @@ export interface GpuTask {
   metadata: ObjectMeta;
   spec: TaskSpec;
   status?: TaskStatus;
+}
+
+/** One home that a task acts on. */
+export interface Target {
+  placement: ModelPlacement;
+  home: Home;
 }
 
 export const GPU_TASKS: Kind<GpuTask> = { apiVersion: API_VERSION, kind: "GpuTask", plural: "gputasks" };

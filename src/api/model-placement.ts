@@ -159,6 +159,7 @@ export const moveSchema = z.object({
   since: z.string().meta({ format: "date-time" }).describe("When it reached this phase."),
   problem: z.string().describe("Why it was abandoned.").optional(),
   failures: z.int().describe("Moves that have failed in a row. Each doubles the wait for the next.").optional(),
+  failedOn: z.array(z.string()).describe("Their latest destinations, as NODE/DEVICE. These are tried last.").optional(),
 });
 
 export const modelFactsSchema = z.object({
@@ -237,6 +238,14 @@ export function describeMove({ phase, from, to, reason, problem }: Move): string
 export const homeKey = ({ shards }: Home): string => shards.slice(-1).map(spotOf).join();
 
 export const spotOf = ({ node, device }: Pick<Shard, "node" | "device">): string => `${node}/${device}`;
+
+export interface Scope {
+  node?: string;
+  device?: string;
+}
+
+export const isWithin = ({ shards }: Home, { node, device }: Scope): boolean =>
+  shards.some((shard) => (node ?? shard.node) === shard.node && (device ?? shard.device) === shard.device);
 
 export const nodesOf = ({ shards }: { shards: readonly Pick<Shard, "node">[] }): string[] => [
   ...new Set(shards.map(({ node }) => node)),

@@ -64,7 +64,10 @@ export class Controller {
     cluster.machines.onLabelChange(replan);
     cluster.machines.onPodChange((node) => this.queues.nodes.add(node));
     for (const node of cluster.machines.nodesWithAgentPods()) this.queues.nodes.add(node);
-    cluster.tasks.onChange((key) => this.queues.tasks.add(key));
+    cluster.tasks.onChange((key, task, previous) => {
+      if (task?.spec.action === "Unload" && !previous) replan();
+      this.queues.tasks.add(key);
+    });
     for (const { metadata } of cluster.tasks.list()) this.queues.tasks.add(keyOf(metadata));
     replan();
     this.addGauges(metrics);
@@ -76,9 +79,9 @@ export class Controller {
   }
 
   private makePlan(previous: ClusterPlan | undefined): ClusterPlan {
-    const { placements, nodes, links, machines } = this.cluster;
+    const { placements, nodes, tasks, links, machines } = this.cluster;
     const labelsOf = (node: string): Record<string, string> | undefined => machines.labelsOf(node);
-    const snapshot = { placements: placements.list(), nodes: nodes.list(), links, labelsOf };
+    const snapshot = { placements: placements.list(), nodes: nodes.list(), tasks: tasks.list(), links, labelsOf };
     const plan = planCluster({ ...snapshot, loads: this.moves.loads, now: Date.now() }, previous);
     this.moves.follow(plan, previous);
     return plan;

@@ -1,5 +1,6 @@
 import { groupBy, orderBy } from "../api/collections.ts";
 import type { GpuNode } from "../api/gpu-node.ts";
+import type { GpuTask } from "../api/gpu-task.ts";
 import {
   heldHomes,
   homeKey,
@@ -7,6 +8,7 @@ import {
   isMoving,
   nodesOf,
   spotOf,
+  type Home,
   type ModelPlacement,
   type Move,
 } from "../api/model-placement.ts";
@@ -27,8 +29,9 @@ import type { PoolModel } from "../planner/pool.ts";
 import type { ModelReport } from "../rpc/generated/berth.ts";
 import { sizingFrom } from "../rpc/sizing.ts";
 import type { LinkView } from "./cluster.ts";
+import { homesBeingUnloaded } from "./task-targets.ts";
 
-export interface PlacementPlan extends ModelPlan {
+export interface PlacementPlan extends ModelPlan, Pick<PoolModel, "askedAt" | "unloaded"> {
   /** The object that this was decided for. */
   placement: ModelPlacement;
   /** What each node says of its present generation. */
@@ -58,6 +61,7 @@ export interface ClusterPlan {
 export interface ClusterSnapshot {
   placements: readonly ModelPlacement[];
   nodes: readonly GpuNode[];
+  tasks: readonly GpuTask[];
   links: ReadonlyMap<string, LinkView>;
   /** The labels of the Node of that name. */
   labelsOf: (node: string) => Record<string, string> | undefined;
@@ -69,7 +73,7 @@ export interface ClusterSnapshot {
 
 /** `previous` stands in for the status where it has decided something that may not have been written yet. */
 export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): ClusterPlan {
-  const { placements, nodes, links, labelsOf, loads, now } = snapshot;
+  const { placements, nodes, tasks, links, labelsOf, loads, now } = snapshot;
   const reported = [...links].flatMap(([node, link]) =>
     (link.report?.models ?? []).map((report) => ({ node, report })),
   );
@@ -78,11 +82,17 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
     [...links.values()].flatMap(({ report }) => report?.traffic?.uses ?? []),
     ({ uid }) => uid,
   );
+  const unloadsByUid = groupBy(homesBeingUnloaded(tasks, placements), ({ placement }) => placement.metadata.uid);
   const inputs = placements.map((placement) => {
     const { uid, generation } = placement.metadata;
     const current = (reportsByUid.get(uid) ?? []).filter(({ report }) => report.generation === generation);
     const reports = new Map(current.map(({ node, report }) => [node, report]));
-    const move = previous?.placements.get(uid)?.move ?? placement.status?.move;
+    const before = previous?.placements.get(uid);
+    const [move, homes] = [before?.move ?? placement.status?.move, before?.homes ?? homesOf(placement)];
+    const unloaded = [
+      ...(unloadsByUid.get(uid) ?? []).map(({ home }) => home),
+      ...homes.filter((home) => before?.unloaded?.has(homeKey(home)) && !isLoaded(home, reports.get(home.head))),
+    ];
     const uses = usesByUid.get(uid);
     const model: PoolModel = {
       key: uid,
@@ -92,7 +102,9 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
       restSeconds: uses && new Map(uses.map(({ home, restSeconds }) => [home, restSeconds])),
       spec: placement.spec,
       seniority: seniorityOf(placement),
-      homes: previous?.placements.get(uid)?.homes ?? homesOf(placement),
+      homes,
+      askedAt: before?.askedAt,
+      unloaded: new Set(unloaded.map(homeKey)),
       findings: new Map(
         [...reports].flatMap(([node, report]) =>
           toFinding(report, placement).map((finding) => [node, finding] as const),
@@ -110,7 +122,11 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
       const current = hardware?.links?.filter(
         ({ node: peer, problem }) => !problem || !links.get(peer)?.hasJustReturned,
       );
-      return toPlanNode(node, state, { ...hardware, links: current }, labelsOf(node.metadata.name));
+      const hidesTraffic = link?.report !== undefined && link.report.traffic === undefined;
+      return {
+        ...toPlanNode(node, state, { ...hardware, links: current }, labelsOf(node.metadata.name)),
+        hidesTraffic,
+      };
     })
     .sort(orderBy(({ name }) => name));
   const decided = planHomes(
@@ -120,10 +136,10 @@ export function planCluster(snapshot: ClusterSnapshot, previous?: ClusterPlan): 
   const thrashes = thrashesOf(links);
   const housed = inputs.map(({ model }) => ({ ...model, homes: decided.get(model.key)?.homes ?? [] }));
   const balance = planMoves(planNodes, housed, thrashes, now);
-  const plans = inputs.map(({ placement, reports, model: { key, findings, move } }): PlacementPlan => {
+  const plans = inputs.map(({ placement, reports, model: { key, findings, move, unloaded } }): PlacementPlan => {
     const [homed, moved] = [decided.get(key), balance.plans.get(key)];
     const inspectors = [...(homed?.inspectors ?? []), ...(moved?.inspectors ?? [])];
-    return { homes: [], surveys: [], move, ...homed, ...moved, inspectors, placement, reports, findings };
+    return { homes: [], surveys: [], move, ...homed, ...moved, inspectors, placement, reports, findings, unloaded };
   });
   const byNodes = (nodesFor: (plan: PlacementPlan) => string[]): Map<string, PlacementPlan[]> => {
     const assignments = plans.flatMap((plan) => [...new Set(nodesFor(plan))].map((node) => ({ node, plan })));
@@ -160,6 +176,9 @@ const thrashesOf = (links: ClusterSnapshot["links"]): Thrash[] =>
       spot: spotOf({ node, device }),
     })),
   );
+
+const isLoaded = (home: Home, report: ModelReport | undefined): boolean =>
+  report?.homes.some(({ key, phase }) => key === homeKey(home) && ["Loading", "Resident"].includes(phase)) ?? false;
 
 /** The model stays Ready across the switch only if the new home's agent has reported it by then. */
 function arrivalOf({ to }: Move, report: ModelReport | undefined, load: LoadOutcome | undefined): LoadOutcome {

@@ -1,9 +1,8 @@
-import { DEFAULT_ITERATIONS, type Round } from "../api/gpu-task.ts";
+import { DEFAULT_ITERATIONS, type Round, type Target } from "../api/gpu-task.ts";
 import { keyOf } from "../api/resource.ts";
 import { formatDuration, sum } from "../api/units.ts";
 import { detailsOf } from "../rpc/channel.ts";
 import { addressOf, type Ending, type Errand } from "./task-errand.ts";
-import type { Target } from "./task-targets.ts";
 
 /** Alternates the two targets. A round that fails ends it, and those before it are kept. */
 export async function benchmark(errand: Errand): Promise<Ending> {
@@ -34,8 +33,7 @@ async function swapIn({ ask, showProgress }: Errand, target: Target, rival: Targ
   // Only a slow round shows progress, since a write to etcd would compete with a quick one.
   const result = await ask(node, request, (text) => showProgress(`${stage}: ${text}`));
   const { swapMilliseconds, loadMilliseconds, ramHit = null, primed = false } = result;
-  if (swapMilliseconds === undefined || loadMilliseconds === undefined)
-    throw new Error("Its agent gave no times. Upgrade the agent.");
+  if (swapMilliseconds === undefined || loadMilliseconds === undefined) throw new Error("Its agent gave no times.");
   return {
     model: keyOf(target.placement.metadata),
     node,

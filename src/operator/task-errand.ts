@@ -1,7 +1,6 @@
-import type { GpuTask, Outcome } from "../api/gpu-task.ts";
+import type { GpuTask, Outcome, Target } from "../api/gpu-task.ts";
 import { homeKey } from "../api/model-placement.ts";
 import type { Rival, TaskRequest, TaskResult } from "../rpc/generated/berth.ts";
-import type { Target } from "./task-targets.ts";
 
 /** What an action is given to carry out one task. */
 export interface Errand {
@@ -21,5 +20,7 @@ export interface Ending {
   message: string;
   result: Outcome;
 }
+
+export const AGENT_TOO_OLD = "The agent is too old for this action. Upgrade it.";
 
 export const addressOf = ({ placement, home }: Target): Rival => ({ uid: placement.metadata.uid, home: homeKey(home) });

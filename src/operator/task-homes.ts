@@ -1,10 +1,10 @@
-import type { GpuTask, HomeResult } from "../api/gpu-task.ts";
+import type { GpuTask, HomeResult, Target } from "../api/gpu-task.ts";
 import { keyOf } from "../api/resource.ts";
+import { joinMessages, worstFirst } from "../api/task-outcome.ts";
 import { formatDuration, formatList, parseDuration } from "../api/units.ts";
 import { anchorOf } from "../planner/charges.ts";
 import { detailsOf } from "../rpc/channel.ts";
 import { addressOf, type Ending, type Errand } from "./task-errand.ts";
-import type { Target } from "./task-targets.ts";
 
 /** Load, Switch and Unload, at every home at once. */
 export async function changeHomes(errand: Errand): Promise<Ending> {
@@ -16,8 +16,8 @@ export async function changeHomes(errand: Errand): Promise<Ending> {
   );
   return {
     succeeded: errors.length === 0,
-    message: errors.join(" ") || summarize(task, homes),
-    result: { homes: relevant },
+    message: joinMessages(errors) || summarize(task, homes),
+    result: { homes: worstFirst(relevant) },
   };
 }
 

@@ -1,13 +1,11 @@
-import { orderBy } from "../api/collections.ts";
 import type { Warmed } from "../api/gpu-task.ts";
 import { nameAsSeenBy } from "../api/names.ts";
 import { keyOf } from "../api/resource.ts";
+import { worstFirst } from "../api/task-outcome.ts";
 import { formatBytes, sum } from "../api/units.ts";
 import { detailsOf } from "../rpc/channel.ts";
 import type { TaskRequest } from "../rpc/generated/berth.ts";
-import { addressOf, type Ending, type Errand } from "./task-errand.ts";
-
-const MOST_LISTED = 50;
+import { addressOf, AGENT_TOO_OLD, type Ending, type Errand } from "./task-errand.ts";
 
 /** What the budget has no room for is skipped, and is no failure. */
 export async function prewarm(errand: Errand): Promise<Ending> {
@@ -26,16 +24,11 @@ export async function prewarm(errand: Errand): Promise<Ending> {
   });
   if (spec.path !== undefined)
     warming.push(warmAt(errand, { node: spec.node ?? "", path: spec.path }, { path: spec.path }));
-  const warmed = (await Promise.all(warming)).sort(
-    orderBy(
-      ({ error }) => error === undefined,
-      ({ skipped }) => skipped === undefined,
-    ),
-  );
+  const warmed = worstFirst(await Promise.all(warming), Infinity);
   return {
     succeeded: warmed.every(({ error }) => error === undefined),
     message: summarize(warmed),
-    result: { homes: [], warmed: warmed.slice(0, MOST_LISTED) },
+    result: { homes: [], warmed: worstFirst(warmed) },
   };
 }
 
@@ -45,8 +38,8 @@ async function warmAt({ ask, showProgress }: Errand, what: Warmed, request: Part
     return { ...what, ...warming, residentBytes: warming?.residentBytes ?? null };
   } catch (error) {
     // The agent's words may hold a path.
-    const isForeign = what.model?.includes("/") === false;
-    return { ...what, error: isForeign ? "It could not be read. The agent's log says why." : detailsOf(error) };
+    const isPrivate = what.model?.includes("/") === false && detailsOf(error) !== AGENT_TOO_OLD;
+    return { ...what, error: isPrivate ? "It could not be read. The agent's log says why." : detailsOf(error) };
   }
 }
 

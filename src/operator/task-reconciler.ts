@@ -1,24 +1,36 @@
 import { toConditions, toTimestamp } from "../api/conditions.ts";
-import { GPU_TASKS, isFinished, TASK_LIFETIME_MS, type GpuTask, type TaskStatus } from "../api/gpu-task.ts";
+import {
+  GPU_TASKS,
+  isFinished,
+  TASK_LIFETIME_MS,
+  type GpuTask,
+  type Target,
+  type TaskStatus,
+} from "../api/gpu-task.ts";
 import { keyOf } from "../api/resource.ts";
+import { detailsOf } from "../rpc/channel.ts";
 import type { TaskResult } from "../rpc/generated/berth.ts";
 import { updateStatus, type Cluster } from "./cluster.ts";
 import { benchmark } from "./task-benchmark.ts";
-import type { Errand } from "./task-errand.ts";
+import { AGENT_TOO_OLD, type Errand } from "./task-errand.ts";
 import { changeHomes } from "./task-homes.ts";
 import { prewarm } from "./task-prewarm.ts";
-import { findTargets, type Target } from "./task-targets.ts";
+import { findTargets, hasMoved } from "./task-targets.ts";
 
 interface Attempt {
   uid: string;
   seenAt: number;
   cancel: AbortController;
+  restarts: number;
   /** Set once it has started, or has failed to. */
   status?: TaskStatus;
 }
 
 /** A task and its placement arrive on different watches, so the placement may be this far behind. */
 const CACHE_LAG_MS = 250;
+
+/** A task follows a home that moves, but not for ever: its own load may be what moves it. */
+const MOST_RESTARTS = 3;
 
 const ACTIONS = { Load: changeHomes, Unload: changeHomes, Switch: changeHomes, Prewarm: prewarm, Benchmark: benchmark };
 
@@ -44,6 +56,7 @@ export class TaskReconciler {
       uid: task.metadata.uid,
       seenAt: performance.now(),
       cancel: new AbortController(),
+      restarts: 0,
     };
     this.attempts.set(key, attempt);
     if (!attempt.status) {
@@ -83,7 +96,7 @@ export class TaskReconciler {
     targets: readonly Target[],
     note: string | undefined,
   ): Promise<void> {
-    const show = (status: TaskStatus): void => {
+    const show = (status: TaskStatus | undefined): void => {
       attempt.status = status;
       this.requeue(keyOf(task.metadata));
     };
@@ -91,7 +104,11 @@ export class TaskReconciler {
     showProgress("Started.");
     const errand: Errand = { task, targets, showProgress, ask: (...args) => this.ask(attempt.cancel.signal, ...args) };
     const { succeeded, message, result } = await ACTIONS[task.spec.action](errand);
-    show({ ...finished(task, succeeded && note ? `${message} ${note}` : message, succeeded), result });
+    const isLeftBehind = targets.some((target) =>
+      hasMoved(target, this.cluster.placements.get(keyOf(target.placement.metadata))),
+    );
+    if (!succeeded && isLeftBehind && attempt.restarts++ < MOST_RESTARTS) show(undefined);
+    else show({ ...finished(task, succeeded && note ? `${message} ${note}` : message, succeeded), result });
   }
 
   private async ask(
@@ -100,7 +117,12 @@ export class TaskReconciler {
   ): Promise<TaskResult> {
     const link = this.cluster.links.get(node);
     if (!link || link.state === "Lost") throw new Error("The agent does not answer.");
-    return link.runTask({ uid: "", home: "", force: false, ...request, epoch: this.cluster.epoch }, onProgress, signal);
+    return link
+      .runTask({ uid: "", home: "", force: false, ...request, epoch: this.cluster.epoch }, onProgress, signal)
+      .catch((error: unknown) => {
+        // An agent cannot even decode an action that is newer than itself.
+        throw /Unrecognized enum value .* TaskRequest_Action/.test(detailsOf(error)) ? new Error(AGENT_TOO_OLD) : error;
+      });
   }
 }
 

@@ -1,32 +1,61 @@
-import type { GpuTask } from "../api/gpu-task.ts";
-import { homesOf, nodesOf, type Home, type ModelPlacement } from "../api/model-placement.ts";
+import { isFinished, type GpuTask, type Target } from "../api/gpu-task.ts";
+import {
+  heldHomes,
+  homeKey,
+  homesOf,
+  isMoving,
+  isWithin,
+  spotOf,
+  type ModelPlacement,
+} from "../api/model-placement.ts";
 import { isUnderWay, refusalFor, whyNotReady } from "../api/readiness.ts";
 import { keyOf, namespaceOf } from "../api/resource.ts";
 import { formatList } from "../api/units.ts";
-import { bestPair, eligibleContestants, TOO_FEW_MODELS } from "../planner/benchmark-pair.ts";
-
-export interface Target {
-  placement: ModelPlacement;
-  home: Home;
-}
+import { choosePair, TOO_FEW_MODELS } from "../planner/benchmark-pair.ts";
 
 export type Readiness = { start: Target[]; note?: string } | { wait: string } | { fail: string; mayBeLag?: true };
 
 const isPinned = ({ spec }: ModelPlacement): boolean => spec.residency === "Pinned";
 
-/**
- * The homes that a task acts on, or why it cannot start. Only a task with a node and no model reaches beyond its own
- * namespace, and an admission policy guards that.
- */
+/** The homes that a task acts on, or why it cannot start. */
 export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]): Readiness {
-  const { action, model, node, force } = task.spec;
+  const readiness = findReach(task, placements);
+  // The plan abandons such a move, which would otherwise load the model again.
+  const meetsMove = task.spec.action === "Unload" && "start" in readiness && readiness.start.some(isInMove);
+  return meetsMove ? { wait: "Ending a move of the model." } : readiness;
+}
+
+/** The homes that tasks are unloading, or are about to. */
+export const homesBeingUnloaded = (tasks: readonly GpuTask[], placements: readonly ModelPlacement[]): Target[] =>
+  tasks
+    .filter((task) => task.spec.action === "Unload" && !isFinished(task))
+    .map((task) => findReach(task, placements))
+    .flatMap((readiness) => ("start" in readiness ? readiness.start : []));
+
+/** Whether the model still exists, and no longer has this home. */
+export function hasMoved({ placement, home }: Target, current: ModelPlacement | undefined): boolean {
+  const placeOf = ({ head, shards }: Target["home"]): string => [head, ...shards.map(spotOf)].join();
+  return (
+    current?.metadata.uid === placement.metadata.uid &&
+    homesOf(current).every((other) => placeOf(other) !== placeOf(home))
+  );
+}
+
+function isInMove({ placement, home }: Target): boolean {
+  const move = placement.status?.move;
+  return move !== undefined && isMoving(move) && [move.from, homeKey(move.to)].includes(homeKey(home));
+}
+
+/** Only a task with a node and no model reaches beyond its own namespace, and an admission policy guards that. */
+function findReach(task: GpuTask, placements: readonly ModelPlacement[]): Readiness {
+  const { action, model, node, device, force } = task.spec;
   const own = placements.filter((placement) => namespaceOf(placement) === namespaceOf(task));
   if (action === "Benchmark") return findPair(task, own);
   if (task.spec.path !== undefined) return { start: [] };
   const targetsOf = (placement: ModelPlacement): Target[] =>
-    homesOf(placement)
+    (action === "Unload" ? heldHomes(placement.status ?? { homes: [] }) : homesOf(placement))
       // The files of a split are on its head alone.
-      .filter((home) => node === undefined || (action === "Prewarm" ? [home.head] : nodesOf(home)).includes(node))
+      .filter((home) => (action === "Prewarm" ? (node ?? home.head) === home.head : isWithin(home, { node, device })))
       .map((home) => ({ placement, home }));
 
   if (model === undefined) {
@@ -54,15 +83,16 @@ export function findTargets(task: GpuTask, placements: readonly ModelPlacement[]
   if (notReady && (homesOf(placement).length === 0 || !["EngineFailed", "DeviceFailed"].includes(notReady.reason)))
     return { fail: refusalFor(name, notReady).message, mayBeLag: true };
   const targets = targetsOf(placement);
-  return targets.length > 0 ? { start: targets } : { fail: `${name} has no home on ${node ?? "any node"}.` };
+  const where = `${device === undefined ? "" : `the device ${device} of `}${node ?? "any node"}`;
+  return targets.length > 0 ? { start: targets } : { fail: `${name} has no home on ${where}.` };
 }
 
 /** The two homes of a benchmark. It chooses those that the task does not name. */
 function findPair(task: GpuTask, own: readonly ModelPlacement[]): Readiness {
-  const { model, models = model === undefined ? [] : [model], node } = task.spec;
+  const { model, models = model === undefined ? [] : [model], node, device } = task.spec;
   const named: Target[][] = [];
   for (const name of models) {
-    const readiness = findTargets({ ...task, spec: { action: "Load", model: name, node } }, own);
+    const readiness = findTargets({ ...task, spec: { action: "Load", model: name, node, device } }, own);
     if (!("start" in readiness)) return readiness;
     const pinned = readiness.start.find(({ placement }) => isPinned(placement));
     if (pinned)
@@ -71,8 +101,7 @@ function findPair(task: GpuTask, own: readonly ModelPlacement[]): Readiness {
       };
     named.push(readiness.start);
   }
-  const eligible = eligibleContestants(own, node);
-  const pair = bestPair(named[0] ?? eligible, named[1] ?? eligible);
+  const pair = choosePair(own, { node, device }, named);
   if (!pair) return { fail: TOO_FEW_MODELS, mayBeLag: true };
   const isApart = pair[0].home.head !== pair[1].home.head;
   return { start: pair, note: isApart ? "They are on different nodes, so no round includes an eviction." : undefined };

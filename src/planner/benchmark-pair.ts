@@ -1,24 +1,25 @@
 import { orderBy } from "../api/collections.ts";
-import { homesOf, type Home, type ModelPlacement } from "../api/model-placement.ts";
+import type { Target } from "../api/gpu-task.ts";
+import { homesOf, isWithin, type ModelPlacement, type Scope } from "../api/model-placement.ts";
 import { whyNotReady } from "../api/readiness.ts";
 
-export interface Contestant {
-  placement: ModelPlacement;
-  home: Home;
-}
-
-export type Pair = [Contestant, Contestant];
+export type Pair = [Target, Target];
 
 /** Bounds the number of pairs on a large fleet. */
 const MOST_CONSIDERED = 64;
 
-const contestantsOf = (placement: ModelPlacement, node: string | undefined): Contestant[] =>
-  homesOf(placement)
-    .filter(({ head }) => (node ?? head) === head)
-    .map((home) => ({ placement, home }));
+/** The two homes of a benchmark, among one namespace's placements. It chooses those that are not named. */
+export function choosePair(
+  placements: readonly ModelPlacement[],
+  scope: Scope,
+  named: readonly Target[][] = [],
+): Pair | undefined {
+  const eligible = eligibleTargets(placements, scope);
+  return bestPair(named[0] ?? eligible, named[1] ?? eligible);
+}
 
 /** Prefers two that really compete for a device, then chat models, then different files. Ties go to the earlier. */
-export function bestPair(firsts: readonly Contestant[], seconds: readonly Contestant[]): Pair | undefined {
+function bestPair(firsts: readonly Target[], seconds: readonly Target[]): Pair | undefined {
   const pairs = firsts.flatMap((a) => seconds.filter((b) => b.placement !== a.placement).map((b): Pair => [a, b]));
   const sharesDevice = ([a, b]: Pair): boolean =>
     a.home.shards.some(({ node, device }) => b.home.shards.some((on) => on.node === node && on.device === device));
@@ -33,7 +34,7 @@ export function bestPair(firsts: readonly Contestant[], seconds: readonly Contes
 }
 
 /** The homes that a benchmark may choose by itself: those in RAM first, then the smallest, so that it ends soon. */
-export const eligibleContestants = (placements: readonly ModelPlacement[], node: string | undefined): Contestant[] =>
+const eligibleTargets = (placements: readonly ModelPlacement[], scope: Scope): Target[] =>
   placements
     .filter((placement) => placement.spec.residency === "OnDemand" && !whyNotReady(placement))
     .sort(
@@ -43,7 +44,8 @@ export const eligibleContestants = (placements: readonly ModelPlacement[], node:
         ({ metadata }) => metadata.name,
       ),
     )
-    .flatMap((placement) => contestantsOf(placement, node))
+    .flatMap((placement) => homesOf(placement).map((home) => ({ placement, home })))
+    .filter(({ home }) => (scope.node ?? home.head) === home.head && isWithin(home, scope))
     .slice(0, MOST_CONSIDERED);
 
 export const TOO_FEW_MODELS = "A benchmark needs two models of one namespace that are Ready and not pinned.";

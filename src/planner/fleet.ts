@@ -23,6 +23,8 @@ export interface PlanNode {
   links: NodeLink[];
   /** An agent outside the cluster may call no other. */
   isGuest: boolean;
+  /** Its agent is too old to report traffic, so its devices may be busy though they look idle. */
+  hidesTraffic?: boolean;
 }
 
 /** What a node found when it read the model's source. */

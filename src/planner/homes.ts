@@ -66,7 +66,8 @@ function keepHomes(model: PlanModel, tally: Tally): Quest {
     const home = renew(current, spec, quest);
     if (!home) continue;
     tally.add(home, spec.residency === "Pinned", quest.hasFilesOn(home.head));
-    if (spec.residency === "OnDemand" && model.restSeconds?.has(homeKey(home))) tally.noteInUse(home);
+    const restSeconds = model.restSeconds?.get(homeKey(home));
+    if (spec.residency === "OnDemand" && restSeconds !== undefined) tally.noteUse(model.key, home, restSeconds);
     kept.push(home);
   }
   return quest;
@@ -105,7 +106,7 @@ function addHomes(model: PlanModel, kept: Home[], nodes: readonly PlanNode[], ta
     surveys = choice?.surveys ?? [];
     if (!choice || surveys.length > 0) break;
     tally.add(choice.home, spec.residency === "Pinned", quest.hasFilesOn(choice.home.head));
-    if (isDisplaced) tally.noteInUse(choice.home);
+    if (isDisplaced) tally.noteUse(model.key, choice.home, 0);
     homes.push(choice.home);
   }
   if (homes.length === spec.replicas) return complete(homes);

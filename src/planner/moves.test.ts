@@ -2,6 +2,7 @@ import { expect, test } from "vitest";
 import { cpu, gpu, node } from "../../test/support/fleets.ts";
 import { HAS_FILES, homeOn, poolModel, SIZING, SLOT_GIB } from "../../test/support/pools.ts";
 import { homeKey } from "../api/model-placement.ts";
+import { ANSWER_MS } from "./destination.ts";
 import { planHomes } from "./homes.ts";
 import { MOST_MOVES, planMoves } from "./moves.ts";
 
@@ -43,6 +44,7 @@ test("a rival of another namespace is not named", () => {
 test.each([
   ["is busy", slot("b"), [poolModel("z", "b/gpu0", { rest: 0 })]],
   ["is cordoned", slot("b", { cordoned: true })],
+  ["reports no traffic", slot("b", { hidesTraffic: true })],
   ["is awaited", slot("b", { link: "Awaited" })],
   ["has failed", node("b", [gpu(0, SLOT_GIB, { problem: "Gone." })])],
   ["is a CPU", node("b", [cpu(64)])],
@@ -68,6 +70,7 @@ test.each([
     },
   ],
   ["being split", { homes: [{ head: "a", shards: [...homeOn("a/gpu1").shards, ...homeOn("a/gpu0").shards] }] }],
+  ["having been unloaded", { unloaded: new Set(["a/gpu0"]) }],
   ["a recent move", { move: { phase: "Done", to: homeOn("a/gpu0"), since: new Date(NOW - 10_000).toISOString() } }],
 ])("a model is held by %s, so its rival goes", (_, tie) => {
   const models = [poolModel("x", "a/gpu0", { rest: 0, ...tie }), rivals()[1]];
@@ -124,6 +127,53 @@ test.each([
   expect(homes).toEqual([homeOn("a/gpu0")]);
   expect([move.phase, move.failures]).toEqual(["Abandoned", failures]);
   expect(move.problem).toMatch(problem);
+});
+
+test.each([
+  [{ unloaded: new Set(["a/gpu0"]) }, "A task unloaded it."],
+  [{ unloaded: new Set(["b/gpu0"]) }, "A task unloaded it."],
+  [{ rest: undefined }, "It is no longer in use."],
+])("a move that is no longer wanted is abandoned, and is no failure: %o", (more, problem) => {
+  const { move } = advanced(TWO, more);
+  expect([move.phase, move.problem, move.failures]).toEqual(["Abandoned", problem, undefined]);
+});
+
+test("after a failure come other nodes, then other devices, then the oldest failure", () => {
+  const nodes = [slot("a"), node("b", [SLOT_GIB, SLOT_GIB]), slot("c")];
+  const findings = new Map(Object.entries({ a: HAS_FILES, b: HAS_FILES, c: { sizing: SIZING, hasFiles: false } }));
+  const held = poolModel("y", "a/gpu0", { rest: 0, spec: { devices: ["a/gpu0"] } });
+  let [move, now] = [undefined, NOW];
+  const step = (arrival) => {
+    const models = [poolModel("x", "a/gpu0", { rest: 0, findings, move, arrival }), held];
+    ({ move } = planMoves(nodes, models, [thrash()], (now += 1_800_000)).plans.get("x"));
+  };
+  const tried = Array.from({ length: 5 }, () => {
+    step();
+    step({ problem: "The disk is full." });
+    return homeKey(move.to);
+  });
+  expect(tried).toEqual(["b/gpu0", "c/gpu0", "b/gpu1", "b/gpu0", "c/gpu0"]);
+});
+
+test("a move waits briefly for the nodes that were asked, and silent ones make way for others", () => {
+  const nodes = [..."abcde"].map((name) => slot(name));
+  const { plans } = planMoves(nodes, rivals({ on: ["a"] }), [thrash()], NOW);
+  const heard = (x, y) =>
+    Object.entries({ x, y }).map(([key, on]) =>
+      poolModel(key, "a/gpu0", {
+        rest: 0,
+        on: [...on],
+        askedAt: plans.get(key).askedAt,
+        spec: { priority: key === "x" ? 0 : 1 },
+      }),
+    );
+  const after = (milliseconds, models) => started(nodes, models, [thrash()], NOW + milliseconds);
+  expect(after(100, heard("ac", "ab"))).toEqual([]);
+  expect(after(100, heard("a", "ab"))).toEqual([]);
+  expect(after(100, heard("ab", "ab"))).toEqual(["x b/gpu0"]);
+  expect(planMoves(nodes, heard("ac", "a"), [thrash()], NOW + 100).wakeAt).toBe(NOW + ANSWER_MS);
+  expect(after(ANSWER_MS, heard("ac", "a"))).toEqual(["x c/gpu0"]);
+  expect(planMoves(nodes, heard("a", "a"), [thrash()], NOW + ANSWER_MS).plans.get("x").inspectors).toContain("e");
 });
 
 test("each failure doubles the wait for the next try", () => {

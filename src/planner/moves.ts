@@ -3,7 +3,7 @@ import { toTimestamp } from "../api/conditions.ts";
 import { homeKey, isMoving, spotOf, type Home, type Move } from "../api/model-placement.ts";
 import { nameAsSeenBy } from "../api/names.ts";
 import { formatDuration } from "../api/units.ts";
-import { findDestination } from "./destination.ts";
+import { ANSWER_MS, findDestination } from "./destination.ts";
 import type { PlanNode } from "./fleet.ts";
 import { footprintOn, Pool, type Mover, type PoolModel } from "./pool.ts";
 
@@ -21,6 +21,7 @@ export interface MovePlan {
   move?: Move;
   /** Nodes that should read the source, as they may be its destination. */
   inspectors: string[];
+  askedAt?: PoolModel["askedAt"];
 }
 
 export interface Balance {
@@ -40,6 +41,7 @@ const LONGEST_STAY_MS = 30 * 60_000;
 /** Within this, an agent tells of a new home's requests. */
 const REPORT_LAG_MS = 5000;
 const DEADLINE_MS = 3_600_000;
+const KEPT_FAILURES = 16;
 /** Each is a load, and perhaps a download. */
 export const MOST_MOVES = 8;
 
@@ -83,15 +85,20 @@ const staysUntil = ({ since, failures = 0 }: Move): number =>
   Date.parse(since) + Math.min(STAY_MS * 2 ** failures, LONGEST_STAY_MS);
 
 function advance(model: PoolModel, move: Move, pool: Pool, now: number): Pick<MovePlan, "homes" | "move"> {
-  const { homes, arrival } = model;
+  const { homes, arrival, unloaded, restSeconds } = model;
   const since = toTimestamp(new Date(now));
-  const abandon = (problem: string, hasFailed: boolean): Pick<MovePlan, "homes" | "move"> => {
-    const failures = hasFailed ? (move.failures ?? 0) + 1 : move.failures;
-    return { homes, move: { ...move, phase: "Abandoned", since, problem, failures } };
-  };
   const spot = homeKey(move.to);
+  const abandon = (problem: string, hasFailed: boolean): Pick<MovePlan, "homes" | "move"> => {
+    const failure = hasFailed && {
+      failures: (move.failures ?? 0) + 1,
+      failedOn: [...(move.failedOn ?? []).filter((other) => other !== spot), spot].slice(-KEPT_FAILURES),
+    };
+    return { homes, move: { ...move, phase: "Abandoned", since, problem, ...failure } };
+  };
   const [from, to, old] = [pool.seat(move.from), pool.seat(spot), movableHome(model, move.from)];
   if (!from || !old) return abandon(`It no longer has an on-demand home on ${move.from}.`, false);
+  if (unloaded?.has(move.from) || unloaded?.has(spot)) return abandon("A task unloaded it.", false);
+  if (from.node.link === "Connected" && !restSeconds?.has(move.from)) return abandon("It is no longer in use.", false);
   if (!to || to.node.link === "Lost") return abandon(`${spot} is gone, or its agent does not answer.`, true);
   if (arrival?.problem) return abandon(arrival.problem, true);
   if (now >= Date.parse(move.since) + DEADLINE_MS)
@@ -142,20 +149,33 @@ function relieve(contest: Contest, pool: Pool, balance: Balance, now: number): b
   const from = pool.seat(contest.spot);
   if (!from) return false;
   const restSeconds = Math.max(LEAST_REST_SECONDS, Math.ceil(REST_PER_SPAN * contest.seconds));
-  const options = [];
-  let isLooking = false;
+  const searches = [];
   for (const model of contest.rivals) {
-    const { key, homes, move, findings } = model;
+    const { key, move, unloaded } = model;
     if (isMoving(balance.plans.get(key)?.move) || isMoving(move) || !movableHome(model, contest.spot)) continue;
+    if (unloaded?.has(contest.spot)) continue;
     if (move && now < staysUntil(move)) {
       balance.wakeAt = Math.min(balance.wakeAt, staysUntil(move));
       continue;
     }
-    const { best, unheard } = findDestination({ model, from }, pool, restSeconds);
+    searches.push({ model, ...findDestination({ model, from }, pool, restSeconds, now) });
+  }
+
+  const options = searches.flatMap(({ model, best }) => (best ? [{ model, from, ...best }] : []));
+  let isLooking = false;
+  for (const { model, awaited, unasked } of searches) {
+    // Once there is somewhere to go, no more are asked, so the wait for answers is short.
+    const due = options.length > 0 ? awaited : [...awaited, ...unasked];
+    const askedAt = new Map(balance.plans.get(model.key)?.askedAt ?? model.askedAt);
+    for (const node of due) {
+      const at = askedAt.get(node) ?? now;
+      askedAt.set(node, at);
+      balance.wakeAt = Math.min(balance.wakeAt, at + ANSWER_MS);
+    }
     // Those that have answered stay, or one that lacks the file would be asked again and again.
-    balance.plans.set(key, { homes, move, inspectors: [...findings.keys(), ...unheard] });
-    isLooking ||= unheard.length > 0;
-    if (best) options.push({ model, from, ...best });
+    const inspectors = [...new Set([...model.findings.keys(), ...askedAt.keys()])];
+    balance.plans.set(model.key, { homes: model.homes, move: model.move, inspectors, askedAt });
+    isLooking ||= due.length > 0;
   }
 
   const [chosen] = options.sort(
@@ -166,7 +186,7 @@ function relieve(contest: Contest, pool: Pool, balance: Balance, now: number): b
       ({ home }) => home.shards[0]?.bytes ?? 0,
     ),
   );
-  if (!chosen) return isLooking;
+  if (!chosen || isLooking) return isLooking;
   const { model, home } = chosen;
   pool.noteUse(model.key, home, 0);
   balance.plans.set(model.key, { homes: model.homes, move: begin(chosen, home, contest, now), inspectors: [] });
@@ -182,5 +202,6 @@ function begin({ model }: Mover, to: Home, { spot, rivals, swaps, seconds }: Con
     reason: `It swapped with ${rival} ${swaps} times in about ${formatDuration(seconds * 1000)} on ${spot}, while ${homeKey(to)} had room beside its busy models.`,
     since: toTimestamp(new Date(now)),
     failures: model.move?.failures,
+    failedOn: model.move?.failedOn,
   };
 }

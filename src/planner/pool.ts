@@ -1,6 +1,5 @@
 import { orderBy } from "../api/collections.ts";
 import { homeKey, spotOf, type Home, type Move } from "../api/model-placement.ts";
-import { sum } from "../api/units.ts";
 import { wholeHome } from "./charges.ts";
 import { canLock } from "./choice.ts";
 import { accepts, type PlanDevice, type PlanModel, type PlanNode } from "./fleet.ts";
@@ -8,7 +7,7 @@ import type { Footprint } from "./footprint.ts";
 import { memo } from "./memo.ts";
 import { freeDevices, speedsOf } from "./sites.ts";
 import { isNamedBy } from "./solver/overrides.ts";
-import { Tally, unassignedBytes, unpinnedBytes } from "./tally.ts";
+import { busyBytes, Tally, unassignedBytes, unpinnedBytes } from "./tally.ts";
 
 /** A model with the homes that the plan has given it. */
 export interface PoolModel extends PlanModel {
@@ -18,6 +17,10 @@ export interface PoolModel extends PlanModel {
   move?: Move;
   /** What has become of the new home of its present move. */
   arrival?: { isLoaded: boolean; problem?: string };
+  /** When each node was asked for its files, in the present search for a destination. */
+  askedAt?: ReadonlyMap<string, number>;
+  /** The keys of its homes that a task has unloaded, and that nothing has loaded since. */
+  unloaded?: ReadonlySet<string>;
 }
 
 export interface Seat {
@@ -39,7 +42,6 @@ const LEAST_SPEED_SHARE = 0.5;
 export class Pool {
   private readonly tally: Tally;
   private readonly seats = new Map<string, Seat>();
-  private readonly users = new Map<string, { key: string; bytes: number; restSeconds: number }[]>();
   private readonly speedOf: (device: PlanDevice) => number;
 
   constructor(nodes: readonly PlanNode[], models: readonly PoolModel[]) {
@@ -63,23 +65,23 @@ export class Pool {
     return this.seats.get(spot);
   }
 
-  noteUse(key: string, { shards }: Home, restSeconds: number): void {
-    for (const shard of shards) {
-      const others = this.users.get(spotOf(shard))?.filter((user) => user.key !== key) ?? [];
-      this.users.set(spotOf(shard), [...others, { key, bytes: shard.bytes, restSeconds }]);
-    }
+  noteUse(key: string, home: Home, restSeconds: number): void {
+    this.tally.noteUse(key, home, restSeconds);
   }
 
   /** The devices that are open to new homes, with their room at the first call. The least used come first. */
   readonly vacancies = memo((restSeconds: number): { seat: Seat; roomBytes: number }[] =>
     [...this.seats.values()]
       .filter(({ node, device }) => node.link === "Connected" && !node.cordoned && device.problem === undefined)
-      .map((seat) => ({
-        seat,
-        roomBytes: this.roomBytes(seat, restSeconds),
-        usedBytes: sum(this.users.get(seat.spot) ?? [], ({ bytes }) => bytes),
-        unassignedBytes: unassignedBytes(this.tally.account(seat.node.name, seat.device.id)),
-      }))
+      .map((seat) => {
+        const account = this.tally.account(seat.node.name, seat.device.id);
+        return {
+          seat,
+          roomBytes: unpinnedBytes(account) - busyBytes(account, restSeconds),
+          usedBytes: busyBytes(account),
+          unassignedBytes: unassignedBytes(account),
+        };
+      })
       .sort(
         orderBy(
           ({ seat }) => seat.device.kind === "Cpu",
@@ -101,14 +103,7 @@ export class Pool {
     if (!freeDevices(node, model.homes).includes(device)) return "has failed, or has another of its homes";
     const home = wholeHome(footprint, node.name, device.id);
     if (!this.tally.hasRoom(home) || (model.spec.mlock && !canLock(footprint, home, node))) return "has no room for it";
-    return sum(home.shards, ({ bytes }) => bytes) <= this.roomBytes(seat, restSeconds, model.key) ? home : "is busy";
-  }
-
-  /** What is left beside the pinned models, and those that rest for less than this. */
-  private roomBytes({ node, device, spot }: Seat, restSeconds: number, except?: string): number {
-    const users = this.users.get(spot) ?? [];
-    const busyBytes = sum(users, (user) => (user.restSeconds < restSeconds && user.key !== except ? user.bytes : 0));
-    return unpinnedBytes(this.tally.account(node.name, device.id)) - busyBytes;
+    return this.tally.wouldThrash(home, restSeconds, model.key) ? "is busy" : home;
   }
 }
 

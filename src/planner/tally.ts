@@ -1,5 +1,6 @@
 import { CPU } from "../api/gpu-node.ts";
-import type { Home } from "../api/model-placement.ts";
+import { homeKey, type Home } from "../api/model-placement.ts";
+import { sum } from "../api/units.ts";
 import { deviceShards } from "./charges.ts";
 import type { PlanNode } from "./fleet.ts";
 
@@ -10,8 +11,8 @@ export interface Account {
   awaitedBytes: number;
   assignedBytes: number;
   largestOnDemandBytes: number;
-  /** Of the on-demand homes that have had requests of late. */
-  inUseBytes: number;
+  /** The on-demand homes that have had requests of late. */
+  uses: Map<string, { bytes: number; restSeconds: number }>;
 }
 
 const openAccount = (allocatableBytes: number): Account => ({
@@ -20,13 +21,19 @@ const openAccount = (allocatableBytes: number): Account => ({
   awaitedBytes: 0,
   assignedBytes: 0,
   largestOnDemandBytes: 0,
-  inUseBytes: 0,
+  uses: new Map(),
 });
 
 export const unpinnedBytes = ({ allocatableBytes, pinnedBytes }: Account): number => allocatableBytes - pinnedBytes;
 
 export const unassignedBytes = ({ allocatableBytes, assignedBytes }: Account): number =>
   allocatableBytes - assignedBytes;
+
+const useKey = (model: string, home: Home): string => `${model} ${homeKey(home)}`;
+
+/** What the homes take that rest for less than this. */
+export const busyBytes = ({ uses }: Account, restSeconds = Infinity, except?: string): number =>
+  sum([...uses], ([key, use]) => (use.restSeconds < restSeconds && key !== except ? use.bytes : 0));
 
 /** What a plan has put on each device, and in each node's RAM, so far. */
 export class Tally {
@@ -78,13 +85,17 @@ export class Tally {
       account.largestOnDemandBytes = Math.max(account.largestOnDemandBytes, bytes);
   }
 
-  noteInUse(home: Home): void {
-    for (const [account, bytes] of this.shares(home)) account.inUseBytes += bytes;
+  noteUse(model: string, home: Home, restSeconds: number): void {
+    for (const [{ uses }, bytes] of this.shares(home)) uses.set(useKey(model, home), { bytes, restSeconds });
   }
 
-  /** Whether it would have to swap with models that are in use. */
-  wouldThrash(home: Home): boolean {
-    return this.shares(home).some(([account, bytes]) => bytes + account.inUseBytes > unpinnedBytes(account));
+  /** Whether it might have to swap with other homes that rest for less than this. */
+  wouldThrash(home: Home, restSeconds = Infinity, model?: string): boolean {
+    if (home.shards.some(({ node }) => this.node(node)?.hidesTraffic)) return true;
+    const own = model && useKey(model, home);
+    return this.shares(home).some(
+      ([account, bytes]) => bytes + busyBytes(account, restSeconds, own) > unpinnedBytes(account),
+    );
   }
 
   hasRoom(home: Home): boolean {

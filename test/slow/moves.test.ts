@@ -63,3 +63,18 @@ test("a move that fails is abandoned, the next outlives its leader, and no answe
   await expect.poll(() => berth.engines().length).toBe(1);
   expect(await berth.ask(failed)).toContain(failed);
 });
+
+test("get_status tells of a move, and unload_model ends it", async () => {
+  const [pair, { call }] = [["p", "q"], await berth.mcp()];
+  for (const name of PAIR) await berth.remove(name);
+  for (const name of pair) {
+    await placeScripted(berth, name, { loadMs: 2500 }, { contextLength: 20_000, devices: [FIRST] });
+    await berth.edit(name, { devices: null });
+  }
+  let turn = 0;
+  const stopTurns = keepSampling(() => berth.ask(pair[turn++ % 2]), 100);
+  const { model, message } = await until("a move", async () => (await call("get_status")).moving[0]);
+  await Promise.all([stopTurns(), call("unload_model", { model })]);
+  expect(message).toContain(`Moving from node-1/${FIRST} to node-1/${SECOND}. It swapped with`);
+  expect((await statusOf(model)).move).toMatchObject({ phase: "Abandoned", problem: "A task unloaded it." });
+});

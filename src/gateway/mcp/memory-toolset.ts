@@ -73,14 +73,13 @@ const runModelSwitchBenchmark = defineTool({
   description:
     "Swap two models back and forth, and give each round's latency, load time and RAM hit, and the mean. Answers in progress finish first.",
   annotations: { ...CHANGES, idempotentHint: false },
-  input: z.strictObject({
+  input: scope.extend({
     models: z
       .array(model)
       .length(2)
       .describe("Two of one namespace. By default, two small ones that share a device.")
       .optional(),
     iterations: iterationsSchema.describe("How often each is loaded.").default(DEFAULT_ITERATIONS),
-    node,
   }),
   output: anyTaskResultSchema.omit({ warmed: true }),
   isFailure: hasFailed,

@@ -1,7 +1,13 @@
 import { BerthError } from "../../api/errors.ts";
 import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
 import { GPU_TASKS, type GpuTask } from "../../api/gpu-task.ts";
-import { homesOf, MODEL_PLACEMENTS, type ModelPlacement, type PlacementSpec } from "../../api/model-placement.ts";
+import {
+  heldHomes,
+  homesOf,
+  MODEL_PLACEMENTS,
+  type ModelPlacement,
+  type PlacementSpec,
+} from "../../api/model-placement.ts";
 import { toObjectName } from "../../api/names.ts";
 import { keyOf, namespaceOf, type ObjectRef } from "../../api/resource.ts";
 import { formatList } from "../../api/units.ts";
@@ -95,7 +101,7 @@ export class ChangeService {
       (placement) =>
         permitted.includes(namespaceOf(placement)) &&
         placement.spec.residency !== "Pinned" &&
-        homesOf(placement).some(({ head }) => head === options.node),
+        heldHomes(placement.status ?? { homes: [] }).some(({ head }) => head === options.node),
     );
     return Promise.all(onNode.map((placement) => start(namespaceOf(placement), placement.metadata.name)));
   }

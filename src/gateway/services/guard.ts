@@ -3,7 +3,14 @@ import { orderBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
-import { homesOf, MAX_SHARDS, MODEL_PLACEMENTS, needsLocalFiles, nodesOf } from "../../api/model-placement.ts";
+import {
+  homesOf,
+  MAX_SHARDS,
+  MODEL_PLACEMENTS,
+  needsLocalFiles,
+  nodesOf,
+  type Scope,
+} from "../../api/model-placement.ts";
 import type { Home, ModelPlacement, PlacementSpec } from "../../api/model-placement.ts";
 import { localPathOf } from "../../api/source.ts";
 import { formatList, sum } from "../../api/units.ts";
@@ -20,7 +27,6 @@ import { readPaste } from "../guard/paste/read.ts";
 import { locate, specFor, type Located } from "../guard/sources.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
-import type { Scope } from "./sight.ts";
 
 export interface GuardQuestion extends Scope {
   model?: string;

@@ -1,13 +1,14 @@
 import { z } from "zod";
 import { orderBy } from "../../api/collections.ts";
+import type { Scope } from "../../api/model-placement.ts";
 import { nameAsSeenBy } from "../../api/names.ts";
 import { keyOf } from "../../api/resource.ts";
 import type { Swap } from "../../rpc/generated/history.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
-import { askEach, type Scope, type Sight } from "./sight.ts";
-import { unreachableSchema } from "./views.ts";
+import { askEach, type Sight } from "./sight.ts";
+import { outdatedSchema, unreachableSchema } from "./views.ts";
 
 const phasesSchema = z.object({
   queue: z.number(),
@@ -40,6 +41,7 @@ export const switchHistorySchema = z.object({
     )
     .describe("Newest first."),
   unreachable: unreachableSchema,
+  outdated: outdatedSchema,
 });
 
 export type SwitchHistory = z.infer<typeof switchHistorySchema>;
@@ -53,23 +55,35 @@ export class HistoryService {
   ) {}
 
   async switches(caller: Caller, { node, device }: Scope, limit: number): Promise<SwitchHistory> {
-    const { asked } = await this.sight.of(caller, { node });
-    // A model may have left the node since its swaps, so the scope does not narrow the models.
-    const [visible, seesAll] = await Promise.all([this.directory.list(caller), this.sight.seesEveryModel(caller)]);
-    if (visible.length === 0 && !seesAll) return { swaps: [], unreachable: [] };
-
+    const [{ asked: known, placements: visible }, seesAll] = await Promise.all([
+      this.sight.of(caller, {}),
+      this.sight.seesEveryModel(caller),
+    ]);
+    // A model may have left a node since its swaps, so nodes that the caller does not know are asked too.
+    const asked = visible.length > 0 || seesAll ? this.sight.everyNode().filter((name) => (node ?? name) === name) : [];
     const uids = seesAll ? [] : visible.map(({ metadata }) => metadata.uid);
-    const { answers, unreachable } = await askEach(asked, (name) => this.agents.swaps(name, { limit, uids, device }));
+    const { answers, unreachable, outdated } = await askEach(asked, (name) =>
+      this.agents.swaps(name, { limit, uids, device }),
+    );
     const names = new Map(visible.map((found) => [keyOf(found.metadata), this.directory.nameFor(caller, found)]));
     const swaps = [...answers]
       .flatMap(([node, found]) => found.map((swap) => ({ node, swap })))
       .sort(orderBy(({ swap }) => -swap.at))
       .slice(0, limit)
       .map(({ node, swap }) =>
-        describeSwap(node, swap, (key) => names.get(key) ?? (seesAll ? key : nameAsSeenBy(swap.model, key))),
+        describeSwap(node, swap, (key) => names.get(key) ?? (seesAll ? key : unnamed(swap.model, key))),
       );
-    return { swaps, unreachable };
+    // It refuses a node that the caller has no way to know of.
+    if (node !== undefined && swaps.length === 0) await this.sight.of(caller, { node });
+    const isKnown = (name: string): boolean => known.includes(name);
+    return { swaps, unreachable: unreachable.filter(isKnown), outdated: outdated.filter(isKnown) };
   }
+}
+
+/** Stands for a model that the caller may not see. */
+function unnamed(model: string, other: string): string {
+  const name = nameAsSeenBy(model, other);
+  return name === other ? "another model" : name;
 }
 
 const describeSwap = (node: string, swap: Swap, nameOf: (key: string) => string): SwitchHistory["swaps"][number] => ({

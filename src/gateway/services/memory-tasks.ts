@@ -1,11 +1,13 @@
+import { dirname, resolve } from "node:path";
 import { orderBy } from "../../api/collections.ts";
 import { BerthError } from "../../api/errors.ts";
 import { GPU_NODES } from "../../api/gpu-node.ts";
 import { filePathSchema, type GpuTask } from "../../api/gpu-task.ts";
-import type { ModelPlacement } from "../../api/model-placement.ts";
+import type { ModelPlacement, Scope } from "../../api/model-placement.ts";
 import { keyOf, namespaceOf } from "../../api/resource.ts";
 import { localPathOf } from "../../api/source.ts";
-import { bestPair, eligibleContestants, TOO_FEW_MODELS } from "../../planner/benchmark-pair.ts";
+import { isProjectorFile, partsOf } from "../../gguf/parts.ts";
+import { choosePair, TOO_FEW_MODELS } from "../../planner/benchmark-pair.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
 import type { Agents } from "./agents.ts";
@@ -45,36 +47,35 @@ export class MemoryTaskService {
     );
   }
 
-  async benchmark(caller: Caller, options: { models?: string[]; iterations: number; node?: string }): Promise<GpuTask> {
-    const { models, iterations, node } = options;
+  async benchmark(caller: Caller, options: Scope & { models?: string[]; iterations: number }): Promise<GpuTask> {
+    const { models, iterations, ...scope } = options;
     const [first, second] = models
       ? await Promise.all(models.map((model) => this.directory.find(caller, model)))
-      : await this.choosePair(caller, node);
+      : await this.findPair(caller, scope);
     if (!first || !second) throw invalid(`${TOO_FEW_MODELS} list_models shows what there is.`);
     const [firstKey, secondKey] = [keyOf(first.metadata), keyOf(second.metadata)];
     if (firstKey === secondKey) throw invalid(`Both names lead to ${firstKey}. Give two different models.`);
     if (namespaceOf(first) !== namespaceOf(second))
       throw invalid(`A task touches one namespace, and ${firstKey} and ${secondKey} are in two. Give two of one.`);
     const names = [first.metadata.name, second.metadata.name];
-    return this.tasks.start(caller, namespaceOf(first), { action: "Benchmark", models: names, iterations, node });
+    return this.tasks.start(caller, namespaceOf(first), { action: "Benchmark", models: names, iterations, ...scope });
   }
 
   /** From the caller's own namespace, if that has two. */
-  private async choosePair(caller: Caller, node: string | undefined): Promise<ModelPlacement[]> {
-    const { placements } = await this.sight.of(caller, { node });
+  private async findPair(caller: Caller, scope: Scope): Promise<ModelPlacement[]> {
+    const { placements } = await this.sight.of(caller, scope);
     const namespaces = await this.tasks.permitted(caller, placements);
     for (const namespace of namespaces.sort(orderBy((name) => name !== caller.namespace))) {
-      const eligible = eligibleContestants(
+      const pair = choosePair(
         placements.filter((found) => namespaceOf(found) === namespace),
-        node,
+        scope,
       );
-      const pair = bestPair(eligible, eligible);
       if (pair) return pair.map(({ placement }) => placement);
     }
     return [];
   }
 
-  /** The nodes of a node-wide task: those that list the file, or else all, so that each says what is wrong with it. */
+  /** The nodes of a node-wide task. */
   private async nodesFor(caller: Caller, node: string | undefined, path: string | undefined): Promise<string[]> {
     if (node !== undefined) {
       await this.requireUpdate(caller, node);
@@ -85,9 +86,7 @@ export class MemoryTaskService {
     const verdicts = await Promise.all(visible.map((name) => this.mayUpdate(caller, name)));
     const permitted = visible.filter((_name, index) => verdicts[index]);
     if (permitted.length === 0) await this.requireUpdate(caller, undefined);
-    const { answers } = await askEach(permitted, (name) => this.agents.files(name));
-    const holders = permitted.filter((name) => answers.get(name)?.some((file) => file.path === path));
-    return holders.length > 0 ? holders : permitted;
+    return path === undefined ? permitted : findHolders(this.agents, permitted, resolve(path));
   }
 
   /** The admission policy sees only the gateway, so the gateway asks the same of its caller. */
@@ -102,6 +101,29 @@ export class MemoryTaskService {
       `${caller.user.username} may not update ${name ? `the GpuNode ${name}` : "any GpuNode"}, which warming a path or a whole node needs. Give \`model\`, or grant that verb with RBAC.`,
     );
   }
+}
+
+/** The nodes that have the file, or else the likeliest one, which will say what is wrong with it. */
+export async function findHolders(
+  agents: Pick<Agents, "files" | "residency">,
+  nodes: readonly string[],
+  path: string,
+): Promise<string[]> {
+  const { answers: listed } = await askEach(nodes, (node) => agents.files(node));
+  // A folder's listing has only first parts, and no projectors. Those are known where a model uses them.
+  const known = isProjectorFile(path) ? (await askEach(nodes, (node) => agents.residency(node, {}))).answers : listed;
+  const holders = nodes.filter((node) => known.get(node)?.some((file) => partsOf(file.path).includes(path)));
+  if (holders.length > 0) return holders;
+  const hasFolder = (node: string): boolean =>
+    listed.get(node)?.some((file) => dirname(file.path) === dirname(path)) ?? false;
+  return nodes
+    .toSorted(
+      orderBy(
+        (node) => !hasFolder(node),
+        (node) => !listed.has(node),
+      ),
+    )
+    .slice(0, 1);
 }
 
 function toPath(text: string): string {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { unreachableSchema } from "./views.ts";
+import { outdatedSchema, unreachableSchema } from "./views.ts";
 
 // What the memory services return. A figure that is not known is null.
 
@@ -26,6 +26,7 @@ export const hostMemorySchema = z.object({
     }),
   ),
   unreachable: unreachableSchema,
+  outdated: outdatedSchema,
 });
 
 export const residencySchema = z.object({
@@ -48,6 +49,7 @@ export const residencySchema = z.object({
     .optional()
     .describe(`Up to ${MOST_LISTED}: those of placed models first, and then those with most in RAM.`),
   unreachable: unreachableSchema,
+  outdated: outdatedSchema,
 });
 
 const planEntrySchema = z.object({
@@ -72,6 +74,7 @@ export const warmPlanSchema = z.object({
     }),
   ),
   unreachable: unreachableSchema,
+  outdated: outdatedSchema,
 });
 
 export type HostMemoryView = z.infer<typeof hostMemorySchema>;

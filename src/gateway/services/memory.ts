@@ -1,5 +1,5 @@
 import { orderBy } from "../../api/collections.ts";
-import type { ModelPlacement } from "../../api/model-placement.ts";
+import type { ModelPlacement, Scope } from "../../api/model-placement.ts";
 import { localPathOf } from "../../api/source.ts";
 import { sum } from "../../api/units.ts";
 import { partsOf } from "../../gguf/parts.ts";
@@ -9,7 +9,7 @@ import type { Caller } from "../auth/authenticator.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
 import { MOST_LISTED, type HostMemoryView, type ResidencyView, type WarmPlanView } from "./memory-views.ts";
-import { askEach, type Scope, type Sight } from "./sight.ts";
+import { askEach, type Sight } from "./sight.ts";
 
 type ShownFile = FileResidency & { node: string; models: string[] };
 
@@ -27,14 +27,14 @@ export class MemoryService {
 
   async host(caller: Caller, scope: Scope): Promise<HostMemoryView> {
     const names = (await this.sight.of(caller, scope)).nodes.map(({ metadata }) => metadata.name);
-    const { answers, unreachable } = await askEach(names, (node) => this.agents.hostMemory(node));
-    return { nodes: [...answers].map(([node, memory]) => describeHost(node, memory)), unreachable };
+    const { answers, ...missing } = await askEach(names, (node) => this.agents.hostMemory(node));
+    return { nodes: [...answers].map(([node, memory]) => describeHost(node, memory)), ...missing };
   }
 
   async residency(caller: Caller, scope: Scope, includeFiles: boolean): Promise<ResidencyView> {
     const { nodes, asked } = await this.sight.of(caller, scope);
     const { names, hiddenPaths } = await this.modelsFor(caller);
-    const { answers, unreachable } = await askEach(asked, (node) => this.agents.residency(node, scope));
+    const { answers, ...missing } = await askEach(asked, (node) => this.agents.residency(node, scope));
     const files = [...answers].flatMap(([node, found]) => {
       const seesFolders = nodes.some(({ metadata }) => metadata.name === node);
       return found
@@ -43,13 +43,13 @@ export class MemoryService {
           ({ models, uids, path }) => models.length > 0 || (uids.length === 0 && seesFolders && !hiddenPaths.has(path)),
         );
     });
-    return { ...totalsOf(files), files: includeFiles ? listFiles(files) : undefined, unreachable };
+    return { ...totalsOf(files), files: includeFiles ? listFiles(files) : undefined, ...missing };
   }
 
   async warmPlan(caller: Caller, scope: Scope, budgetBytes: number | undefined): Promise<WarmPlanView> {
     const { asked } = await this.sight.of(caller, scope);
     const [{ names }, seesPaths] = await Promise.all([this.modelsFor(caller), this.sight.seesEveryModel(caller)]);
-    const { answers, unreachable } = await askEach(asked, (node) => this.agents.warmPlan(node, { budgetBytes }));
+    const { answers, ...missing } = await askEach(asked, (node) => this.agents.warmPlan(node, { budgetBytes }));
     const most = Math.max(LEAST_LISTED, Math.floor(MOST_LISTED / 2 / answers.size));
     const describe = ({
       id,
@@ -69,7 +69,7 @@ export class MemoryService {
       const [warm, skipped] = [list(true).map(describe), list(false).map(describe)];
       return { node, ...plan, warm, skipped, omitted: shown.length - warm.length - skipped.length };
     });
-    return { nodes, unreachable };
+    return { nodes, ...missing };
   }
 
   /** The caller's name for each model that it may see, by uid, and the local files of all others. */
@@ -109,7 +109,7 @@ function describeHost(node: string, memory: HostMemory): HostMemoryView["nodes"]
   };
 }
 
-function totalsOf(files: readonly ShownFile[]): Omit<ResidencyView, "files" | "unreachable"> {
+function totalsOf(files: readonly ShownFile[]): Omit<ResidencyView, "files" | "unreachable" | "outdated"> {
   const distinct = [...new Map(files.map((file) => [`${file.node} ${file.stamp}`, file])).values()];
   const unmeasured = distinct.filter(({ residency }) => residency?.residentBytes === undefined);
   const isUnknown = unmeasured.length > 0 && unmeasured.length === distinct.length;

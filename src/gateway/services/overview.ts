@@ -2,7 +2,16 @@ import { groupBy } from "../../api/collections.ts";
 import { findCondition } from "../../api/conditions.ts";
 import { BerthError } from "../../api/errors.ts";
 import type { GpuNode } from "../../api/gpu-node.ts";
-import { bestPhase, homesOf, nodesOf, type ModelPlacement } from "../../api/model-placement.ts";
+import {
+  bestPhase,
+  describeMove,
+  homesOf,
+  isMoving,
+  isWithin,
+  nodesOf,
+  type ModelPlacement,
+  type Scope,
+} from "../../api/model-placement.ts";
 import { whyNotReady } from "../../api/readiness.ts";
 import { namespaceOf } from "../../api/resource.ts";
 import { displaySource, fileSource, localPathOf } from "../../api/source.ts";
@@ -13,7 +22,7 @@ import type { HomeUse, LiveStatus } from "../../rpc/generated/berth.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Agents } from "./agents.ts";
 import type { Directory } from "./directory.ts";
-import { askEach, isWithin, type Scope, type Sight } from "./sight.ts";
+import { askEach, type Sight } from "./sight.ts";
 import type { ClusterDetails, ModelList, Status } from "./views.ts";
 
 /** What one caller may see, with each agent's live state. */
@@ -58,6 +67,15 @@ export class OverviewService {
         .filter(({ type, status: value }) => (type === "Ready") !== (value === "True"))
         .map(({ reason, message }) => ({ kind: "GpuNode" as const, name, reason, message })),
     );
+    const seesAll = await this.sight.seesEveryModel(caller);
+    const moving = models.flatMap(({ name, placement }) => {
+      const move = placement.status?.move;
+      if (!move || !isMoving(move)) return [];
+      // The reason names its rival.
+      return [
+        { model: name, since: move.since, message: describeMove(seesAll ? move : { ...move, reason: "" }).trim() },
+      ];
+    });
     return {
       resident: uses.flatMap(({ use: { home, claimedBytes, activeRequests }, place }) =>
         home?.phase === "Resident" || home?.phase === "Loading"
@@ -72,6 +90,7 @@ export class OverviewService {
           longestWaitMs: use.longestWaitMs,
           reason: use.waitReason,
         })),
+      moving,
       unhealthy: [...nodeProblems, ...modelProblems],
       modelCount: models.length,
       unreachable,

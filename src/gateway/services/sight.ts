@@ -1,16 +1,12 @@
-import { BerthError } from "../../api/errors.ts";
+import { status } from "@grpc/grpc-js";
+import { BerthError, codeOf } from "../../api/errors.ts";
 import { GPU_NODES, type GpuNode } from "../../api/gpu-node.ts";
-import { homesOf, MODEL_PLACEMENTS, type Home, type ModelPlacement } from "../../api/model-placement.ts";
+import { homesOf, isWithin, MODEL_PLACEMENTS, type ModelPlacement, type Scope } from "../../api/model-placement.ts";
 import { formatList } from "../../api/units.ts";
 import type { Resources } from "../../kube/resources.ts";
 import type { Caller } from "../auth/authenticator.ts";
 import type { Rights } from "../auth/rights.ts";
 import type { Directory } from "./directory.ts";
-
-export interface Scope {
-  node?: string;
-  device?: string;
-}
 
 export interface InSight {
   nodes: GpuNode[];
@@ -18,9 +14,6 @@ export interface InSight {
   /** Those nodes, and the heads of those placements. */
   asked: string[];
 }
-
-export const isWithin = ({ shards }: Home, { node, device }: Scope): boolean =>
-  shards.some((shard) => (node ?? shard.node) === shard.node && (device ?? shard.device) === shard.device);
 
 /** What a caller may see of the cluster. */
 export class Sight {
@@ -50,6 +43,11 @@ export class Sight {
     return { nodes, placements, asked };
   }
 
+  /** Not to be shown: a caller may not know of them all. */
+  everyNode(): string[] {
+    return this.resources.nodes.list().map(({ metadata }) => metadata.name);
+  }
+
   seesEveryModel(caller: Caller): Promise<boolean> {
     return this.rights.allows(caller, "list", MODEL_PLACEMENTS, {});
   }
@@ -59,8 +57,12 @@ export class Sight {
 export async function askEach<T>(
   nodes: readonly string[],
   ask: (node: string) => Promise<T>,
-): Promise<{ answers: Map<string, T>; unreachable: string[] }> {
+): Promise<{ answers: Map<string, T>; unreachable: string[]; outdated: string[] }> {
   const outcomes = await Promise.allSettled(nodes.map(async (node) => [node, await ask(node)] as const));
   const answers = new Map(outcomes.flatMap((outcome) => (outcome.status === "fulfilled" ? [outcome.value] : [])));
-  return { answers, unreachable: nodes.filter((node) => !answers.has(node)) };
+  const outdated = nodes.filter((_node, index) => {
+    const outcome = outcomes[index];
+    return outcome?.status === "rejected" && codeOf(outcome.reason) === status.UNIMPLEMENTED;
+  });
+  return { answers, unreachable: nodes.filter((node) => !answers.has(node) && !outdated.includes(node)), outdated };
 }

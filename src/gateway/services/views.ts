@@ -7,6 +7,10 @@ export const unreachableSchema = z
   .array(z.string())
   .describe("Nodes that did not answer, and are missing from this result.");
 
+export const outdatedSchema = z
+  .array(z.string())
+  .describe("Nodes whose agent is too old for this call, and are missing from this result. Upgrade them.");
+
 export const modelListSchema = z.object({
   models: z.array(
     z.object({
@@ -38,6 +42,9 @@ const place = { model: z.string(), node: z.string(), device: z.string() };
 export const statusSchema = z.object({
   resident: z.array(z.object({ ...place, phase: phaseSchema, claimedBytes: z.number(), activeRequests: z.number() })),
   waiting: z.array(z.object({ ...place, requests: z.number(), longestWaitMs: z.number(), reason: z.string() })),
+  moving: z
+    .array(z.object({ model: z.string(), since: z.string(), message: z.string() }))
+    .describe("Moves that are being prepared. The old home serves meanwhile."),
   unhealthy: z.array(
     z.object({
       kind: z.enum(["ModelPlacement", "GpuNode"]),

@@ -485,6 +485,11 @@ spec:
                     failures:
                       type: integer
                       description: Moves that have failed in a row. Each doubles the wait for the next.
+                    failedOn:
+                      type: array
+                      items:
+                        type: string
+                      description: Their latest destinations, as NODE/DEVICE. These are tried last.
                   required:
                     - phase
                     - from
@@ -877,6 +882,10 @@ spec:
                     - rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                       message: "must be a Kubernetes name: lower-case letters, digits, - and ."
                   description: Acts only on the homes that this node heads. Unload and Prewarm without a model then act on every namespace.
+                device:
+                  type: string
+                  maxLength: 128
+                  description: "Benchmark: uses only the homes on this device."
                 force:
                   type: boolean
                   description: "Unload: cuts answers in progress instead of waiting for them."
@@ -923,8 +932,8 @@ spec:
                   message: keepAlive applies to Load and Switch only
                 - rule: "!has(self.path) || (self.action == 'Prewarm' && has(self.node) && !has(self.model))"
                   message: path applies to Prewarm only, with a node and no model
-                - rule: self.action == 'Benchmark' || !(has(self.models) || has(self.iterations))
-                  message: models and iterations apply to Benchmark only
+                - rule: self.action == 'Benchmark' || !(has(self.models) || has(self.iterations) || has(self.device))
+                  message: models, iterations and device apply to Benchmark only
                 - rule: "!has(self.models) || (!has(self.model) && self.models[0] != self.models[1])"
                   message: models must be two different ones, and replaces model
               description: What to do.
@@ -987,7 +996,7 @@ spec:
                           - device
                           - model
                           - unloaded
-                      description: "Load, Switch and Unload: what happened at each home."
+                      description: "Load, Switch and Unload: what happened at up to 50 homes, with failures first."
                     warmed:
                       type: array
                       items:
