@@ -30,8 +30,8 @@ async function prewarm(
   { uid, path, asPlanned }: TaskRequest,
   signal: AbortSignal,
 ): Promise<TaskResult> {
-  if (path === undefined) return { warming: await ram.warmModel(uid, !asPlanned, signal), unloaded: [] };
-  return { warming: await ram.warmPath(path, await parts.stores.folders.open(path), signal), unloaded: [] };
+  if (path === undefined) return { warming: await ram.orders.warmModel(uid, !asPlanned, signal), unloaded: [] };
+  return { warming: await ram.orders.warmPath(path, await parts.stores.folders.open(path), signal), unloaded: [] };
 }
 
 async function load(

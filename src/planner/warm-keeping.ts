@@ -9,11 +9,11 @@ const FIRST_PAUSE_MS = 2000;
 /** A file that stayed this long was dropped by chance, and not for lasting want of room. */
 const STAYED_MS = 30 * 60_000;
 
-const standingReads = (retries: Retries | undefined, now: number): number =>
-  retries && (retries.reads >= MOST_READS || now - retries.readAt < STAYED_MS) ? retries.reads : 0;
+/** For a file that is still warm: whether its reads no longer count against it. */
+export const hasStayed = ({ readAt }: Retries, now: number): boolean => now - readAt >= STAYED_MS;
 
 export const afterRead = (retries: Retries | undefined, now: number): Retries => ({
-  reads: standingReads(retries, now) + 1,
+  reads: (retries?.reads ?? 0) + 1,
   readAt: now,
 });
 

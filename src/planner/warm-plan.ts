@@ -1,12 +1,7 @@
 import { orderBy } from "../api/collections.ts";
 import type { PlacementSpec } from "../api/model-placement.ts";
 import { formatBytes, formatDuration, GiB, sum } from "../api/units.ts";
-
-export interface WarmFile {
-  /** The same for every path that leads to the file. */
-  stamp: string;
-  bytes: number;
-}
+import { totalMapped, unmappedBytes, type CacheRoom, type WarmFile } from "./warm-room.ts";
 
 export interface WarmCandidate extends Pick<PlacementSpec, "prewarm" | "priority" | "residency"> {
   id: string;
@@ -45,15 +40,27 @@ const LEAST_TURNS = 0.01;
 const ASSUMED_COLD_MS_PER_GIB = 1000;
 
 /** Chooses what to keep in RAM. One that does not fit is passed over for smaller ones, and a shared file counts once. */
-export function planWarm<C extends WarmCandidate>(candidates: readonly C[], budgetBytes: number): WarmPlan<C> {
+export function planWarm<C extends WarmCandidate>(
+  candidates: readonly C[],
+  budgetBytes: number,
+  room: CacheRoom,
+): WarmPlan<C> {
   const taken = new Set<string>();
-  let plannedBytes = 0;
+  let [plannedBytes, roomLeftBytes] = [0, room.freeBytes];
   const entries = rank(candidates).map((candidate): WarmEntry<C> => {
     const files = [...new Map(candidate.files.map((file) => [file.stamp, file])).values()];
-    const moreBytes = sum(files, ({ stamp, bytes }) => (taken.has(stamp) ? 0 : bytes));
-    const skipped = whyUseless(candidate) ?? whyTooLarge(moreBytes, plannedBytes, budgetBytes);
+    const added = files.filter(({ stamp }) => !taken.has(stamp));
+    const [moreBytes, moreRoomBytes] = [
+      sum(added, ({ bytes }) => bytes),
+      sum(added, (file) => unmappedBytes(file, room)),
+    ];
+    const skipped =
+      whyUseless(candidate) ??
+      whyTooLarge(moreBytes, plannedBytes, budgetBytes) ??
+      whyCrowded(moreRoomBytes, roomLeftBytes, room);
     if (skipped === undefined) {
       plannedBytes += moreBytes;
+      roomLeftBytes -= moreRoomBytes;
       for (const { stamp } of files) taken.add(stamp);
     }
     const bytes = sum(files, (file) => file.bytes);
@@ -101,6 +108,12 @@ function whyTooLarge(moreBytes: number, plannedBytes: number, budgetBytes: numbe
   return moreBytes > budgetBytes
     ? `It needs ${need}, and the whole budget is ${budget}. Raise the GpuNode's prewarmBudget, or free RAM.`
     : `It needs ${need}, and those ranked higher leave ${left} of the ${budget} budget. Raise the GpuNode's prewarmBudget, or set its prewarm to Always.`;
+}
+
+function whyCrowded(moreBytes: number, leftBytes: number, { mapped }: CacheRoom): string | undefined {
+  return moreBytes <= leftBytes
+    ? undefined
+    : `It needs ${formatBytes(moreBytes)}, and the ${formatBytes(totalMapped(mapped))} of weights that loaded models keep in RAM, with those ranked higher, leave ${formatBytes(leftBytes)}. Unload a model, or free RAM.`;
 }
 
 function whyWanted({ prewarm, orderedAt, residency, priority, turns, idleMs, coldMsPerGiB }: WarmCandidate): string {

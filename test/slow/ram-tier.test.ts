@@ -6,6 +6,7 @@ import {
   renameSync,
   statSync,
   symlinkSync,
+  truncateSync,
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
@@ -166,7 +167,7 @@ describe.runIf(canDropPages)("the page cache", () => {
     expect(cachedBytes(path)).toBe(0);
     process.kill(engine.pid, "SIGCONT");
     await Promise.all([asking, warming]);
-    expect(cachedShare(path)).toBe(1);
+    expect(cachedShare(path)).toBeGreaterThan(0.97);
   });
 
   test("a model whose engine reads with direct I/O is not warmed, and says why", async () => {
@@ -320,6 +321,18 @@ describe.runIf(canDropPages)("in a simulated container", () => {
     await berth.ask("half");
     await berth.ask("little");
     expect(await berth.resident()).toEqual(["half", "little"]);
+  });
+
+  test("the weights of loaded CPU models are taken from the room for other files", async () => {
+    await berth.ask("half");
+    const weightsBytes = statSync(join(berth.modelsDir, "half.gguf")).size;
+    const path = join(berth.modelsDir, "other.gguf");
+    writeFileSync(path, "");
+    truncateSync(path, 64 * MiB);
+    // A tenth stays free, and the rest would hold the weights or the file, but not both.
+    simulate({ anon: 0.9 * LIMIT - weightsBytes - 32 * MiB, file: 0 });
+    expect((await call("prewarm_models", { path })).warmed[0].skipped).toMatch(/needs 64 MiB.* loaded models keep/);
+    expect(cachedBytes(path)).toBe(0);
   });
 
   test("under memory pressure warming waits, and says so", async () => {

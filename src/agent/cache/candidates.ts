@@ -2,12 +2,14 @@ import { groupBy } from "../../api/collections.ts";
 import { usesDirectIo } from "../../api/engine-args.ts";
 import type { PlacementSpec } from "../../api/model-placement.ts";
 import { sum } from "../../api/units.ts";
-import { coldCostOf, type WarmCandidate } from "../../planner/warm-plan.ts";
+import type { WarmBudget } from "../../planner/warm-budget.ts";
+import { coldCostOf, type WarmCandidate, type WarmPlan } from "../../planner/warm-plan.ts";
 import type { DesiredModel } from "../../rpc/generated/berth.ts";
 import type { Swap } from "../../rpc/generated/history.ts";
 import type { Arbiter } from "../arbiter/arbiter.ts";
 import type { WorkloadView } from "../arbiter/snapshot.ts";
 import type { Run } from "../arbiter/workload.ts";
+import type { Launch } from "../engines/engine.ts";
 import type { Bundle } from "../models/bundle.ts";
 import type { CachedFile } from "./residency.ts";
 
@@ -15,13 +17,17 @@ export interface Candidate extends WarmCandidate {
   files: readonly CachedFile[];
 }
 
+export type Plan = WarmPlan<Candidate> & { budget: WarmBudget };
+
 export interface CachedModel {
   desired: DesiredModel;
   spec: PlacementSpec;
   files: Bundle;
 }
 
-export type Queue = Pick<Arbiter<Run>, "changes" | "habits"> & { list(): WorkloadView[] };
+export type Queue = Pick<Arbiter<Run>, "changes" | "habits"> & {
+  list(): (WorkloadView & { run?: { launch: Launch } })[];
+};
 
 export const filesOf = ({ files: { state } }: CachedModel): readonly CachedFile[] => (state.whole ? state.parts : []);
 

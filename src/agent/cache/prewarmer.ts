@@ -1,5 +1,5 @@
 import { messageOf } from "../../api/errors.ts";
-import { afterRead, isExhausted, mayReadAgain, type Retries } from "../../planner/warm-keeping.ts";
+import { afterRead, hasStayed, isExhausted, mayReadAgain, type Retries } from "../../planner/warm-keeping.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { Changes, pause } from "../../runtime/time.ts";
 import { dropFromCache, readIntoCache } from "./pages.ts";
@@ -27,9 +27,14 @@ export class Prewarmer {
     private readonly log: Logger,
   ) {}
 
-  /** `files` are most wanted first. */
-  keepWarm(files: readonly CachedFile[]): void {
+  get isBusy(): boolean {
+    return this.isWorking;
+  }
+
+  /** `files` are most wanted first. `known` has those that were left out of the plan too. */
+  keepWarm(files: readonly CachedFile[], known: readonly CachedFile[]): void {
     this.planned = new Map(files.map((file) => [file.stamp, file]));
+    this.forgetPastReads(known);
     for (const stamp of this.ordered) if (!this.planned.has(stamp)) this.ordered.delete(stamp);
     if (!this.isWorking) void this.work();
     this.changes.notify();
@@ -58,6 +63,15 @@ export class Prewarmer {
   givenUpAfter(file: CachedFile): number | undefined {
     const retries = this.retries.get(file.stamp);
     return isExhausted(retries) && !this.warmth.isWarm(file) ? retries?.reads : undefined;
+  }
+
+  private forgetPastReads(known: readonly CachedFile[]): void {
+    const [files, now] = [new Map(known.map((file) => [file.stamp, file])), performance.now()];
+    for (const stamp of this.failures.keys()) if (!files.has(stamp)) this.failures.delete(stamp);
+    for (const [stamp, retries] of this.retries) {
+      const file = files.get(stamp);
+      if (!file || (this.warmth.isWarm(file) && hasStayed(retries, now))) this.retries.delete(stamp);
+    }
   }
 
   private next(): CachedFile | undefined {

@@ -1,32 +1,22 @@
 import { orderBy } from "../../api/collections.ts";
 import { usesDirectIo } from "../../api/engine-args.ts";
-import { BerthError } from "../../api/errors.ts";
-import { cacheRoomBytes, warmBudget, type WarmBudget } from "../../planner/warm-budget.ts";
-import { planWarm, type WarmPlan } from "../../planner/warm-plan.ts";
-import type { Warming } from "../../rpc/generated/memory.ts";
+import { sum } from "../../api/units.ts";
+import { warmBudget } from "../../planner/warm-budget.ts";
+import { planWarm } from "../../planner/warm-plan.ts";
+import { cacheRoom, type CacheRoom, type RamState } from "../../planner/warm-room.ts";
 import type { Logger } from "../../runtime/log.ts";
 import type { Changes } from "../../runtime/time.ts";
 import { readRamState } from "../devices/host-memory.ts";
+import type { ReadAheadBytes } from "../history/journal.ts";
 import type { SwapLog } from "../history/swaps.ts";
-import {
-  coldCostsOf,
-  filesOf,
-  modelCandidates,
-  pathCandidate,
-  uidOf,
-  type CachedModel,
-  type Candidate,
-  type Queue,
-} from "./candidates.ts";
+import { coldCostsOf, filesOf, modelCandidates, uidOf, type CachedModel, type Plan, type Queue } from "./candidates.ts";
+import { mappingsOf } from "./mappings.ts";
+import { Orders } from "./orders.ts";
 import { Prewarmer } from "./prewarmer.ts";
 import { ReadAhead } from "./read-ahead.ts";
 import type { CachedFile } from "./residency.ts";
 import { Warmth } from "./warmth.ts";
 
-export type Plan = WarmPlan<Candidate> & { budget: WarmBudget };
-
-/** How long a model or file that a task asked for keeps its place at the front of the plan. */
-const ORDER_MS = 30 * 60_000;
 /** A burst of changes leads to one review. */
 const COALESCE_MS = 50;
 const COSTED_SWAPS = 500;
@@ -40,14 +30,15 @@ interface Host {
   readonly parts: { swaps: SwapLog; log: Logger };
 }
 
+const filesIn = (entries: Plan["entries"]): CachedFile[] => entries.flatMap(({ candidate }) => candidate.files);
+
 /** Keeps the files of the node's models in its page cache. */
 export class RamTier {
   budgetBytes: number | undefined;
   readonly warmth: Warmth;
+  readonly orders: Orders;
   private readonly prewarmer: Prewarmer;
   private readonly readAhead: ReadAhead;
-  /** By the candidate's id. Only a path has files of its own. */
-  private readonly orders = new Map<string, { at: number; files?: readonly CachedFile[] }>();
   private current?: Plan;
   private costs = { at: -Infinity, isStale: true, byUid: coldCostsOf([]) };
   /** The files that loads have read since the last review. */
@@ -63,8 +54,15 @@ export class RamTier {
     this.readAhead = new ReadAhead({
       warmth: this.warmth,
       filesOf: (uid) => this.cachedFilesOf(uid),
-      roomBytes: () => cacheRoomBytes(readRamState()),
+      room: () => this.roomIn(readRamState()),
       log,
+    });
+    this.orders = new Orders({
+      models: node.models,
+      warmth: this.warmth,
+      prewarmer: this.prewarmer,
+      currentPlan: () => this.current,
+      review: () => this.review(),
     });
     node.arbiter.changes.subscribe(() => this.followQueue());
   }
@@ -74,15 +72,18 @@ export class RamTier {
     return files.length > 0 && files.every((file) => this.warmth.isWarm(file));
   }
 
-  /** What it has read from the disk for the load that a model has just finished, in its engine's stead. */
-  takeReadAheadBytes(uid: string): number {
+  /** For the load that a model has just finished. */
+  takeReadAheadBytes(uid: string): ReadAheadBytes {
     this.costs.isStale = true;
     for (const file of this.cachedFilesOf(uid)) {
       this.prewarmer.noteUse(file);
       if (!this.warmth.isWarm(file)) this.loaded.add(file);
     }
-    if (this.loaded.size > 0) this.review();
-    return this.readAhead.take(uid);
+    // Warming that waited for the load must not go on with a plan that leaves these weights no room.
+    if (this.loaded.size > 0 || this.prewarmer.isBusy) this.review();
+    const [model, ahead] = [this.node.models.get(uid), this.readAhead.take(uid)];
+    if (!model || !usesDirectIo(model.spec.args)) return ahead;
+    return { ...ahead, missingBytes: sum(filesOf(model), ({ bytes }) => bytes) };
   }
 
   /** Plans and measures again shortly, since use and the kernel both change what is worth reading. */
@@ -95,47 +96,20 @@ export class RamTier {
 
   /** What it would keep warm within a budget, by default its own. It changes nothing. */
   plan(budgetBytes = this.budgetBytes): Plan {
-    const paths = [...this.orders].flatMap(([id, { files }]) => (files ? [pathCandidate(id, files)] : []));
     const models = modelCandidates([...this.node.models.values()], this.node.arbiter, this.costs.byUid);
-    const candidates = [...models, ...paths].map((candidate) => ({
+    const candidates = [...models, ...this.orders.pathCandidates()].map((candidate) => ({
       ...candidate,
-      orderedAt: this.orders.get(candidate.id)?.at,
+      orderedAt: this.orders.orderedAt(candidate.id),
       givenUpAfter: candidate.files.map((file) => this.prewarmer.givenUpAfter(file)).find(Boolean),
     }));
-    const budget = warmBudget(budgetBytes, readRamState());
-    return { ...planWarm(candidates, budget.bytes), budget };
+    const ram = readRamState();
+    const room = this.roomIn(ram);
+    const budget = warmBudget(budgetBytes, ram, room);
+    return { ...planWarm(candidates, budget.bytes, room), budget };
   }
 
-  /** Warms a model now, with `toFront` ahead of the plan's own choices, and otherwise only if the plan has it. */
-  warmModel(uid: string, toFront: boolean, signal: AbortSignal): Promise<Warming> {
-    const model = this.node.models.get(uid);
-    if (toFront) this.orders.set(uid, { at: performance.now() });
-    return this.warm(uid, model ? filesOf(model) : [], signal);
-  }
-
-  warmPath(path: string, files: readonly CachedFile[], signal: AbortSignal): Promise<Warming> {
-    this.orders.set(path, { at: performance.now(), files });
-    return this.warm(path, files, signal);
-  }
-
-  private async warm(id: string, files: readonly CachedFile[], signal: AbortSignal): Promise<Warming> {
-    for (const file of files) this.prewarmer.order(file);
-    this.review();
-    const before = this.current;
-    const isPending = (): boolean => files.some((file) => this.prewarmer.isOrdered(file));
-    const isOver = (): boolean =>
-      this.current !== before && (!isPending() || this.current?.budget.paused !== undefined);
-    await this.prewarmer.changes.until(isOver, Infinity, signal);
-    if (signal.aborted && this.orders.delete(id)) this.review();
-    signal.throwIfAborted();
-
-    const entry = this.current?.entries.find(({ candidate }) => candidate.id === id);
-    if (!entry) throw new BerthError("model_moved", "The model has no home on this node, or its files are not whole.");
-    const failure = entry.planned && files.map((file) => this.prewarmer.failureOf(file)).find(Boolean);
-    if (failure) throw new BerthError("device_failed", `A file cannot be read: ${failure}.`);
-    if (!entry.planned) for (const file of files) await this.warmth.measure(file);
-    const skipped = !entry.planned ? entry.reason : isPending() ? this.current?.budget.paused : undefined;
-    return { bytes: entry.bytes, residentBytes: this.warmth.residentBytes(files), skipped };
+  private roomIn(ram: RamState): CacheRoom {
+    return cacheRoom(ram, mappingsOf(this.node.arbiter, this.node.models));
   }
 
   private mustYield(): boolean {
@@ -144,13 +118,14 @@ export class RamTier {
 
   private replan(): Plan {
     const now = performance.now();
-    for (const [id, { at }] of this.orders) if (now - at > ORDER_MS) this.orders.delete(id);
+    this.orders.expire(now);
     if (this.costs.isStale && now - this.costs.at > COSTS_FRESH_MS && !this.isLoading) {
       const swaps = this.node.parts.swaps.list({ limit: COSTED_SWAPS, uids: [] });
       this.costs = { at: now, isStale: false, byUid: coldCostsOf(swaps) };
     }
     this.current = this.plan();
-    this.prewarmer.keepWarm(this.current.entries.flatMap(({ planned, candidate }) => (planned ? candidate.files : [])));
+    const { entries } = this.current;
+    this.prewarmer.keepWarm(filesIn(entries.filter(({ planned }) => planned)), filesIn(entries));
     return this.current;
   }
 
@@ -161,8 +136,7 @@ export class RamTier {
       this.loaded.delete(file);
       await this.warmth.noteRead(file);
     }
-    const files = entries.flatMap(({ candidate }) => candidate.files);
-    await this.warmth.sweep(files, () => this.isLoading);
+    await this.warmth.sweep(filesIn(entries), () => this.isLoading);
     this.isMeasuring = false;
   }
 

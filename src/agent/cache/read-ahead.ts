@@ -1,8 +1,10 @@
 import { readdirSync } from "node:fs";
 import { sum } from "../../api/units.ts";
+import { shareRoom, type CacheRoom } from "../../planner/warm-room.ts";
 import type { Logger } from "../../runtime/log.ts";
 import { readProc } from "../../runtime/process-table.ts";
 import { pause } from "../../runtime/time.ts";
+import type { ReadAheadBytes } from "../history/journal.ts";
 import { readIntoCache } from "./pages.ts";
 import { looksResident, type CachedFile } from "./residency.ts";
 import type { Warmth } from "./warmth.ts";
@@ -14,13 +16,17 @@ export interface ReadAheadParts {
   warmth: Warmth;
   /** The files that a model's engine will read through the page cache. */
   filesOf(uid: string): readonly CachedFile[];
-  roomBytes(): number;
+  room(): CacheRoom;
   log: Logger;
 }
 
 interface Job {
   isDone: boolean;
+  /** Whether there was no room for all of it. */
+  isCutShort?: boolean;
   diskBytes: number;
+  /** What each file lacked when the job first came to it, by stamp. */
+  missing: Map<string, number>;
   /** The agent's count of bytes read, when this job last began to read. */
   countedFrom?: number;
 }
@@ -40,6 +46,7 @@ function settle(job: Job): void {
 export class ReadAhead {
   private jobs = new Map<string, Job>();
   private loading: readonly string[] = [];
+  private order = "";
   private isWorking = false;
 
   constructor(private readonly parts: ReadAheadParts) {}
@@ -53,18 +60,26 @@ export class ReadAhead {
     if (loading.length + queued.length + this.jobs.size === 0) return;
     this.loading = loading;
     this.jobs = new Map(
-      [...loading, ...queued].map((uid) => [uid, this.jobs.get(uid) ?? { isDone: false, diskBytes: 0 }]),
+      [...loading, ...queued].map((uid) => [
+        uid,
+        this.jobs.get(uid) ?? { isDone: false, diskBytes: 0, missing: new Map() },
+      ]),
     );
+    // When the queue moves, a model or its victim has left room behind.
+    const order = [loading.length, ...this.jobs.keys()].join();
+    if (order !== this.order) for (const job of this.jobs.values()) if (job.isCutShort) job.isDone = false;
+    this.order = order;
     if (!this.isWorking && this.next()) void this.work();
   }
 
-  /** Ends the reading for a model, and gives what it took from the disk. */
-  take(uid: string): number {
+  /** Ends the reading for a model. */
+  take(uid: string): ReadAheadBytes {
     const job = this.jobs.get(uid);
-    if (!job) return 0;
     this.jobs.delete(uid);
-    settle(job);
-    return job.diskBytes;
+    if (job) settle(job);
+    const missingOf = (file: CachedFile): number =>
+      job?.missing.get(file.stamp) ?? this.parts.warmth.missingBytes(file);
+    return { diskBytes: job?.diskBytes ?? 0, missingBytes: sum(this.parts.filesOf(uid), missingOf) };
   }
 
   /** A model that is loading has the disk to itself. */
@@ -88,19 +103,27 @@ export class ReadAhead {
     this.isWorking = false;
   }
 
-  /** Resolves with false if it had to make way. */
+  /** Resolves with false if it had to make way, or may have more room by now. */
   private async read(uid: string, job: Job): Promise<boolean> {
-    const { warmth } = this.parts;
-    let roomBytes: number | undefined;
-    for (const file of this.parts.filesOf(uid)) {
+    const { parts, order } = this;
+    const { warmth } = parts;
+    let shares: Map<string, number> | undefined;
+    job.isCutShort = false;
+    for (const file of parts.filesOf(uid)) {
       if (warmth.isWarm(file) && (await looksResident(file))) continue;
-      roomBytes ??= this.parts.roomBytes();
       job.countedFrom ??= agentDiskBytes();
-      // Past the room that there is, its end would push out its start.
-      const bytes = Math.min(file.bytes, roomBytes);
+      if (!job.missing.has(file.stamp)) {
+        await warmth.refresh(file);
+        job.missing.set(file.stamp, warmth.missingBytes(file));
+      }
+      shares ??= shareRoom(
+        [...this.jobs.keys()].flatMap((queued) => parts.filesOf(queued)),
+        parts.room(),
+      );
+      const bytes = shares.get(file.stamp) ?? 0;
+      job.isCutShort ||= bytes < file.bytes;
       if (!(await readIntoCache({ ...file, bytes }, () => this.next()?.[1] === job))) return false;
-      roomBytes -= bytes;
     }
-    return true;
+    return !job.isCutShort || this.order === order;
   }
 }

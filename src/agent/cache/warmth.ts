@@ -10,6 +10,8 @@ interface Reading extends Residency {
 }
 
 const FRESH_MS = 4000;
+/** With many files, a reading lasts this long for each, so that the cost at rest does not grow with them. */
+const FRESH_MS_PER_FILE = 250;
 /** A sweep ends after this long, and the next goes on with the files that it did not reach. */
 const SWEEP_MS = 50;
 /** One that overran, on a vast file or a slow disk, is followed by a rest this many times its overrun. */
@@ -33,6 +35,16 @@ export class Warmth {
   residentBytes(files: readonly CachedFile[]): number | undefined {
     const figures = files.flatMap(({ stamp }) => this.readings.get(stamp)?.residentBytes ?? []);
     return figures.length === files.length ? sum(figures, (bytes) => bytes) : undefined;
+  }
+
+  /** As last measured, and 0 if it has not been. */
+  missingBytes(file: CachedFile): number {
+    return file.bytes - (this.residentBytes([file]) ?? file.bytes);
+  }
+
+  /** Measures it again, unless that would take a probe of a cold file. */
+  async refresh(file: CachedFile): Promise<void> {
+    if (this.isWatched(file)) await this.measure(file);
   }
 
   /** Callers at the same moment share one measurement, so a disk that hangs collects no more. */
@@ -68,10 +80,11 @@ export class Warmth {
 
     const startedAt = performance.now();
     if (startedAt < this.restsUntil) return;
+    const freshMs = Math.max(FRESH_MS, FRESH_MS_PER_FILE * stamps.size);
     const measuredAt = ({ stamp }: CachedFile): number => this.readings.get(stamp)?.at ?? -Infinity;
     for (const file of files.filter((file) => this.isWatched(file)).sort(orderBy(measuredAt))) {
       if (mustYield() || performance.now() - startedAt > SWEEP_MS) break;
-      if (startedAt - measuredAt(file) > FRESH_MS) await this.measure(file);
+      if (startedAt - measuredAt(file) > freshMs) await this.measure(file);
     }
     this.restsUntil =
       performance.now() + Math.min(REST_FACTOR * (performance.now() - startedAt - SWEEP_MS), LONGEST_REST_MS);

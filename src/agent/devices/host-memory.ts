@@ -1,6 +1,6 @@
 import { totalmem } from "node:os";
 import { GiB } from "../../api/units.ts";
-import type { RamState } from "../../planner/warm-budget.ts";
+import type { RamState } from "../../planner/warm-room.ts";
 import type { HostMemory } from "../../rpc/generated/memory.ts";
 import { kilobyteField, readProc } from "../../runtime/process-table.ts";
 import { readContainer, readPressurePercent, roomIn } from "./cgroup.ts";

@@ -4,11 +4,31 @@ import type { SwapLog } from "./swaps.ts";
 
 export type CountTokens = (model: string, use: "restored" | "reused", tokens: number) => void;
 
+export interface ReadAheadBytes {
+  /** What the agent read from the disk for this load, which its engine then found in RAM. */
+  diskBytes: number;
+  /** What was measured not to be in RAM beforehand. */
+  missingBytes: number;
+}
+
 export interface JournalParts {
   swaps: SwapLog;
   countTokens: CountTokens;
-  /** What the agent read from the disk for this load, which its engine then found in RAM. */
-  takeReadAheadBytes(): number;
+  takeReadAheadBytes(): ReadAheadBytes;
+}
+
+function judgeReads(
+  fileBytes: number,
+  engineBytes: number | null,
+  ahead: ReadAheadBytes,
+): Pick<Swap, "bytesFromDisk" | "ramHit"> {
+  if (engineBytes === null) return {};
+  const isLittle = (bytes: number): boolean => bytes < fileBytes / 10;
+  const bytesFromDisk = engineBytes + ahead.diskBytes;
+  // Some file systems count no reads, so a cold file can seem to have loaded without any.
+  return isLittle(bytesFromDisk) && !isLittle(ahead.missingBytes)
+    ? {}
+    : { bytesFromDisk, ramHit: isLittle(bytesFromDisk) };
 }
 
 /** Writes one run's entry in the history, and completes it as the answers come. */
@@ -22,10 +42,8 @@ export class Journal {
   ) {}
 
   loaded(load: Load, engineReadBytes: number | null, restoredTokens: number): void {
-    const aheadBytes = this.parts.takeReadAheadBytes();
-    const bytesFromDisk = engineReadBytes === null ? undefined : engineReadBytes + aheadBytes;
-    const ramHit = bytesFromDisk === undefined ? undefined : bytesFromDisk < this.fileBytes / 10;
-    this.swap = { ...this.origin, ...load, at: Date.now(), bytesFromDisk, ramHit, restoredTokens, reusedTokens: 0 };
+    const reads = judgeReads(this.fileBytes, engineReadBytes, this.parts.takeReadAheadBytes());
+    this.swap = { ...this.origin, ...load, ...reads, at: Date.now(), restoredTokens, reusedTokens: 0 };
     this.parts.swaps.record(this.swap);
     this.parts.countTokens(this.origin.model, "restored", restoredTokens);
   }
