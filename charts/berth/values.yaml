@@ -66,6 +66,8 @@ agent:
   gpu: auto
   # The memory that models may take on a node that uses its CPU. By default half of its RAM, or of the memory limit.
   cpuMemory: ""
+  # Where engines are started ahead of their requests: cpu, or all once `npm run test:gpu` has passed on such a card.
+  prime: cpu
   # An image with llama-server, which the agent then runs in. By default Berth's own.
   engineImage: ""
   # Refuses to install until engineImage is named.
@@ -78,8 +80,12 @@ agent:
   #     volume: { hostPath: { path: /srv/models, type: DirectoryOrCreate } }
   #     autoPlace: true
   modelFolders: {}
-  # On each node, for downloads and the agent's certificate. It outlives pods and uninstalls.
+  # On each node, for downloads, history, conversations and the certificate. It outlives pods and uninstalls.
   stateDir: /var/lib/berth
+  # The most disk that downloads take on each node, such as 200Gi. By default, only the disk limits them.
+  downloadCache: ""
+  # The disk for the conversations of unloaded models on each node. By default 8Gi; 0 keeps none.
+  conversationCache: ""
   # Download hosts besides Hugging Face, such as models.example.com or *.example.com.
   allowedHosts: []
   # Such as HF_ENDPOINT, HTTPS_PROXY or CUDA_VISIBLE_DEVICES.

@@ -129,7 +129,7 @@ async function createNode(config: AgentConfig, surroundings: Surroundings): Prom
   await monitor.measureAll();
   const stores = {
     folders: new ModelFolders([...config.modelFolders, ...config.offeredFolders]),
-    downloads: await Downloads.open(
+    downloads: new Downloads(
       new Web(config.allowedHosts, config.hubEndpoint),
       join(config.stateDir, "downloads"),
       config.downloadCacheBytes,

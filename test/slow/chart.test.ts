@@ -111,6 +111,20 @@ describe("the chart", () => {
     });
   });
 
+  test("a pool's caches and priming become its agent's flags", async () => {
+    const objects = await render(
+      ...ALL_POOLS,
+      "--set=agent.pools.nvidia.prime=all,agent.pools.nvidia.downloadCache=200Gi",
+      "--set=agent.pools.nvidia.conversationCache=2Gi,agent.pools.amd.conversationCache=0",
+    );
+    const flagsOf = (pool) => agentOf(objects, pool).containers[0].args.filter((arg) => /^--prime|-cache=/.test(arg));
+    expect(["nvidia", "amd", "cpu"].map(flagsOf)).toEqual([
+      ["--prime=all", "--download-cache=200Gi", "--conversation-cache=2Gi"],
+      ["--prime=cpu", "--conversation-cache=0"],
+      ["--prime=cpu"],
+    ]);
+  });
+
   test("the ServiceMonitor finds a metrics port on every program", async () => {
     const objects = await render(...EXTRAS, "--set=serviceMonitor.enabled=true");
     const { selector, endpoints } = objects.find(({ kind }) => kind === "ServiceMonitor").spec;
@@ -133,6 +147,7 @@ describe("the chart", () => {
     ["--set=agent.runAsUser=48421", /runAsUser/],
     ["--set=gateway.keepAlive=0s", /keepAlive/],
     ["--set=agent.cpuMemory=8GB", /cpuMemory/],
+    ["--set=agent.prime=gpu", /prime/],
     ["--set=agent.modelFolders.a.hostPath=/srv", /missing property 'volume'/],
     ["--set=ingress.enabled=true", /Set ingress.host/],
     ["--set=serviceMonitor.enabled=true", /networkPolicy.metricsFrom/],

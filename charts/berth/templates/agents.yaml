@@ -79,6 +79,16 @@ spec:
             {{- with $pool.cpuMemory }}
             - --fallback-memory={{ . }}
             {{- end }}
+            {{- with $pool.prime }}
+            - --prime={{ . }}
+            {{- end }}
+            {{- with $pool.downloadCache }}
+            - --download-cache={{ . }}
+            {{- end }}
+            {{- /* To a template, 0 is empty. */}}
+            {{- if or $pool.conversationCache (eq (toString $pool.conversationCache) "0") }}
+            - --conversation-cache={{ $pool.conversationCache }}
+            {{- end }}
             {{- range $folder, $settings := $pool.modelFolders }}
             {{- $flag := ternary "--auto-place-dir=" "--models-dir=" ($settings.autoPlace | default false) }}
             - {{ print $flag ($settings.mountPath | default (print "/models/" $folder)) | quote }}

@@ -14,7 +14,7 @@ const room = (state, size, free = 900, total = 1000) =>
 const dirs = (plan) => plan.map(({ dir }) => dir);
 
 test("nothing is removed while the newcomer fits", () => {
-  expect(room(snapshot({ a: 4, b: 4 }, { budget: 12 }), 4, 9)).toEqual([]);
+  expect(room(snapshot({ a: 4, b: 4 }, { budget: 12 }), 4, 14, 60)).toEqual([]);
 });
 
 test("those unused longest go first, and none in use", () => {
@@ -25,13 +25,18 @@ test("a small download is spared when a large one must go anyway", () => {
   expect(dirs(room(snapshot({ small: 1, large: 8, latest: 8 }, { budget: 17 }), 6))).toEqual(["large"]);
 });
 
-test("a tenth of the disk stays free, and 5 GiB at most", () => {
-  expect(dirs(room(snapshot({ a: 4, b: 4 }), 4, 8))).toEqual(["a"]);
-  expect(room(snapshot({ a: 4, b: 4 }), 4, 8, 40)).toEqual([]);
+test("unused downloads make way before the disk is as full as a kubelet allows", () => {
+  const state = snapshot({ a: 20, b: 20, c: 20 }, { inUse: ["a"] });
+  expect([200, 160, 100].map((free) => dirs(room(state, 11, free)))).toEqual([[], ["b"], ["b", "c"]]);
+});
+
+test("a download is refused only if it would leave under a tenth of the disk, and under 5 GiB", () => {
+  const limit = (free, total) => room(snapshot({}), 4, free, total).limit;
+  expect([limit(9, 1000), limit(8, 1000), limit(8, 40), limit(7, 40)]).toEqual([undefined, "disk", undefined, "disk"]);
 });
 
 test("a resumed download needs room only for its rest", () => {
-  expect(room(snapshot({ a: 4, new: 3 }, { budget: 8 }), 4, 6)).toEqual([]);
+  expect(room(snapshot({ a: 4, new: 3 }, { budget: 8 }), 4, 6, 30)).toEqual([]);
 });
 
 test("a download in progress counts at its full size", () => {

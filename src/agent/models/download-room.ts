@@ -41,6 +41,9 @@ export class NoRoom extends ModelProblem {
 /** What downloads leave free, for the system and for Berth's other files. */
 const spareBytesOf = ({ totalBytes }: DiskSpace): number => Math.min(Math.round(totalBytes / 10), 5 * GiB);
 
+/** Unused downloads make way for this much, since a kubelet by default evicts pods once under 15% is free. */
+const wantedFreeBytesOf = ({ totalBytes }: DiskSpace): number => Math.round(totalBytes / 6);
+
 interface Tally<T> {
   unused: T[];
   unusedBytes: number;
@@ -98,7 +101,7 @@ export function planRoom<T extends Stored>(
         `Free that much on the disk of ${dir}, or delete a placement that has a download on this node.`,
     );
   }
-  return chooseRemovals(unused, Math.max(overBudgetBytes, overDiskBytes));
+  return chooseRemovals(unused, Math.max(overBudgetBytes, comingBytes + wantedFreeBytesOf(disk) - disk.freeBytes));
 }
 
 /** Rounded up, so that the advice is enough when it is followed. */

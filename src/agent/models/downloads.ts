@@ -131,16 +131,16 @@ export const NO_NAMESPACE = "_";
 /** Downloads are kept apart by namespace: one that could not fetch a model cannot use another's copy. */
 export class Downloads {
   private readonly known = new Map<string, Download>();
+  private readonly space: DownloadSpace;
 
+  /** Without a budget, unused downloads stay until a new one needs their room on the disk. */
   constructor(
     private readonly web: Web,
     private readonly root: string,
-    private readonly space = new DownloadSpace(root),
-  ) {}
-
-  /** Without a budget, unused downloads stay until a new one needs their room on the disk. */
-  static open(web: Web, root: string, budgetBytes: number | undefined, log: Logger): Promise<Downloads> {
-    return Promise.resolve(new Downloads(web, root, new DownloadSpace(resolve(root), budgetBytes, log)));
+    budgetBytes?: number,
+    log?: Logger,
+  ) {
+    this.space = new DownloadSpace(resolve(root), budgetBytes, log);
   }
 
   /**
