@@ -39,7 +39,11 @@ export interface Stores {
 export const AWAITING_HOME: NotReady = { reason: "Preparing", message: "Waiting for a home." };
 
 const RECHECK_MS = 2000;
+/** Whole files are verified before each load, so the more there are, the less often each is looked at in between. */
+const RECHECK_MS_PER_SOURCE = 200;
 const PROGRESS_MS = 1000;
+
+const followed = new Set<object>();
 
 const stampOf = (parts: readonly LocalFile[]): string => parts.map(({ stamp }) => stamp).join();
 
@@ -55,7 +59,7 @@ export class ModelFiles<T> {
   state: FilesState<T> = { whole: false, notReady: { reason: "Preparing", message: "Reading its header." } };
   private readonly closed = new AbortController();
   private attempt = new AbortController();
-  private readonly demandChanges = new Changes();
+  private readonly wakeUps = new Changes();
   private readonly location: { path: string } | { download: Download };
   private readonly release?: () => void;
   /** Why the last try found no room, if it did not. */
@@ -77,6 +81,7 @@ export class ModelFiles<T> {
     this.release = stores.downloads.hold(
       "path" in this.location ? dirname(this.location.path) : this.location.download.dir,
     );
+    followed.add(this);
     void this.follow();
   }
 
@@ -93,10 +98,11 @@ export class ModelFiles<T> {
     if (JSON.stringify(demand) === JSON.stringify(this.demand)) return;
     this.demand = demand;
     this.attempt.abort();
-    this.demandChanges.notify();
+    this.wakeUps.notify();
   }
 
   close(): void {
+    followed.delete(this);
     this.closed.abort();
     this.attempt.abort();
     this.release?.();
@@ -111,6 +117,7 @@ export class ModelFiles<T> {
     } catch (error) {
       this.fail(error);
     }
+    this.wakeUps.notify();
   }
 
   private async follow(): Promise<void> {
@@ -133,7 +140,10 @@ export class ModelFiles<T> {
         }
         this.fail(this.refusal ?? error);
       }
-      await this.demandChanges.until(() => this.demand !== demand, waitMs, this.closed.signal);
+      const { whole } = this.state;
+      if (whole) waitMs = Math.max(waitMs, RECHECK_MS_PER_SOURCE * followed.size);
+      const isDue = (): boolean => this.demand !== demand || (whole && !this.state.whole);
+      await this.wakeUps.until(isDue, waitMs, this.closed.signal);
     }
   }
 
