@@ -46,6 +46,15 @@ export function selectDevices(
   };
 }
 
+/** Builds without --mmproj-device read this. Those with it refuse to start if it names the CPU. */
+export function projectorEnvironment(
+  { paths, home }: { paths?: Pick<ModelPaths, "projector">; home: Arrangement },
+  wiring: Pick<Wiring, "nameOf">,
+): Record<string, string> {
+  const anchor = anchorOf(home)?.device ?? CPU;
+  return paths?.projector && anchor !== CPU ? { MTMD_BACKEND_DEVICE: wiring.nameOf(anchor) } : {};
+}
+
 export const devicesOn = ({ shards }: Pick<Arrangement, "shards">, node: string): string[] =>
   shards.filter((shard) => shard.node === node).map(({ device }) => device);
 

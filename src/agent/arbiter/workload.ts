@@ -115,11 +115,14 @@ export class Workload<R extends Run> implements WorkloadView {
 
   get terms(): Terms {
     const { terms } = this.definition;
+    const mayPrime = this.primingMisses < MAX_PRIMING_MISSES && this.policy.maxPrimed > 0;
+    // Every decision reads these many times for each model, so the usual case makes no copy.
+    if (!this.removed && this.keepAliveMs === undefined && (mayPrime || !terms.primedClaim)) return terms;
     return {
       ...terms,
       pinned: terms.pinned && !this.removed,
       idleTimeoutMs: this.keepAliveMs ?? terms.idleTimeoutMs,
-      primedClaim: this.primingMisses < MAX_PRIMING_MISSES && this.policy.maxPrimed > 0 ? terms.primedClaim : undefined,
+      primedClaim: mayPrime ? terms.primedClaim : undefined,
     };
   }
 

@@ -120,7 +120,7 @@ export class RamTier {
     const now = performance.now();
     this.orders.expire(now);
     if (this.costs.isStale && now - this.costs.at > COSTS_FRESH_MS && !this.isLoading) {
-      const swaps = this.node.parts.swaps.list({ limit: COSTED_SWAPS, uids: [] });
+      const swaps = this.node.parts.swaps.recall(COSTED_SWAPS);
       this.costs = { at: now, isStale: false, byUid: coldCostsOf(swaps) };
     }
     this.current = this.plan();

@@ -1,16 +1,15 @@
 import { join } from "node:path";
-import { CPU } from "../../api/gpu-node.ts";
 import {
   devicesOn,
   engineNames,
   llamaArguments,
   ownArguments,
+  projectorEnvironment,
   selectDevices,
   workerArguments,
   workerNodes,
 } from "../../llama/arguments.ts";
 import type { LlamaBuild } from "../../llama/build.ts";
-import { anchorOf } from "../../planner/charges.ts";
 import type { Child, Children, Command } from "../../runtime/children.ts";
 import { freePort, LOOPBACK } from "../../runtime/ports.ts";
 import { EngineSocket } from "./engine-socket.ts";
@@ -44,7 +43,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
     start(launch, workerOf) {
       // A socket in a private folder: no other user can reach the engine. Its file would block a second bind.
       const socket = join(children.scratchDir, `${++started}.sock`);
-      const { home, paths } = launch;
+      const { home } = launch;
       const { nameOf, env } = selectDevices(devicesOn(home, home.head), selectors);
       const args = [
         ...llamaArguments(launch, { flags, nameOf, workerOf }),
@@ -56,12 +55,9 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
         // Last, so that a flag without its value cannot swallow one of the above.
         ...ownArguments(launch.args, flags),
       ];
-      const anchor = anchorOf(home)?.device ?? CPU;
-      // Builds without --mmproj-device read this. Those with it refuse to start if it names the CPU.
-      const projectorEnv = paths.projector && anchor !== CPU && { MTMD_BACKEND_DEVICE: nameOf(anchor) };
       const child = spawn([program, ...args], {
         ...env,
-        ...projectorEnv,
+        ...projectorEnvironment(launch, { nameOf }),
         ...(workerNodes(home).length > 0 && TAKING_TURNS),
       });
       return new LlamaServer(child, new EngineSocket(socket), launch, engineNames(home, { nameOf }));

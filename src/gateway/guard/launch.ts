@@ -1,12 +1,18 @@
 import { splitArguments } from "../../api/engine-args.ts";
-import { CPU } from "../../api/gpu-node.ts";
 import { NO_PROJECTOR, nodesOf, type Home, type PlacementSpec } from "../../api/model-placement.ts";
 import { parseSource } from "../../api/source.ts";
 import { formatList } from "../../api/units.ts";
 import { runSettings } from "../../gguf/sizing.ts";
-import { devicesOn, llamaArguments, ownArguments, workerArguments, workerNodes } from "../../llama/arguments.ts";
+import {
+  devicesOn,
+  llamaArguments,
+  ownArguments,
+  projectorEnvironment,
+  workerArguments,
+  workerNodes,
+} from "../../llama/arguments.ts";
 import { shellCommand } from "../../llama/command.ts";
-import { anchorOf, offloadsLayers } from "../../planner/charges.ts";
+import { offloadsLayers } from "../../planner/charges.ts";
 import { explainMisfit } from "../../planner/misfit.ts";
 import {
   anatomyOf,
@@ -50,12 +56,11 @@ export function synthesiseLaunch(evidence: Evidence): LaunchCommands {
   const recipe = { paths: paths ?? { model: "", adapters: [] }, shape, home, mlock: spec.mlock };
   const [, , ...sizing] = llamaArguments({ ...recipe, settings: runSettings(shape, spec) }, wiring);
   const own = evidence.invocation ? pastedArguments(evidence.invocation, head) : placedArguments(evidence, head);
-  const anchor = anchorOf(home)?.device ?? CPU;
   const env = {
     LD_LIBRARY_PATH: libraryPath,
     ...selectionOn(evidence, home, home.head).env,
     // Builds without --mmproj-device read this.
-    MTMD_BACKEND_DEVICE: paths?.projector && anchor !== CPU ? wiring.nameOf(anchor) : undefined,
+    ...projectorEnvironment({ paths, home }, wiring),
   };
   const workers = workerNodes(home).map((node) => ({ node, command: workerCommand(evidence, home, node) }));
   const isShared = nodesOf(home).some((node) =>

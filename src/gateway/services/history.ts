@@ -32,7 +32,7 @@ export const switchHistorySchema = z.object({
         evicted: z.array(z.string()),
         milliseconds: phasesSchema.optional().describe("The phases follow one another, and add up to the total."),
         primed: z.boolean(),
-        ramHit: z.boolean().nullable().describe("Null where the node's system does not count reads from disk."),
+        ramHit: z.boolean().nullable().describe("Null where the node's system or file system does not count reads."),
         bytesFromDisk: z.number().nullable(),
         restoredTokens: z.number(),
         reusedTokens: z.number(),
