@@ -20,6 +20,10 @@ import { Berth, keepSampling } from "../support/berth.ts";
 import { cachedBytes, cachedShare, canDropPages, dropPages } from "../support/page-cache.ts";
 import { defaultLlama, inRepo } from "../support/programs.ts";
 
+/** A kernel may drop a few idle pages at any moment. */
+const WHOLE = 0.97;
+const nearly = (bytes) => expect.toSatisfy((found) => found > WHOLE * bytes && found <= bytes, `nearly ${bytes}`);
+
 const pathOf = (source) => source.slice("file://".length);
 
 describe.runIf(canDropPages)("the page cache", () => {
@@ -62,9 +66,9 @@ describe.runIf(canDropPages)("the page cache", () => {
     const [path, bytes] = [paths.plain, statSync(paths.plain).size];
     expect(await phase("plain")).toBe("Cold");
     expect((await call("prewarm_models", { model: "plain" })).warmed).toEqual([
-      { node: "node-1", model: "default/plain", bytes, residentBytes: bytes },
+      { node: "node-1", model: "default/plain", bytes, residentBytes: nearly(bytes) },
     ]);
-    expect(await reported(path)).toMatchObject({ models: ["plain"], bytes, residentBytes: cachedBytes(path) });
+    expect(await reported(path)).toMatchObject({ models: ["plain"], bytes, residentBytes: nearly(bytes) });
     await expect.poll(() => phase("plain")).toBe("Warm");
     await berth.ask("plain");
     expect(await lastSwap()).toMatchObject({ model: "plain", cause: "Request", ramHit: true });
@@ -89,7 +93,7 @@ describe.runIf(canDropPages)("the page cache", () => {
     await expect.poll(() => phase("kept")).toBe("Warm");
     dropPages(paths.kept);
     expect(cachedShare(paths.kept)).toBeLessThan(0.5);
-    await expect.poll(() => cachedShare(paths.kept), { timeout: 30_000 }).toBe(1);
+    await expect.poll(() => cachedShare(paths.kept), { timeout: 30_000 }).toBeGreaterThan(WHOLE);
     await sleep(2000);
     const { metadata, status } = await berth.get("kept");
     await sleep(11_000);
@@ -113,7 +117,7 @@ describe.runIf(canDropPages)("the page cache", () => {
     dropPages(paths.newcomer);
 
     const asking = berth.ask("newcomer");
-    await expect.poll(() => cachedShare(paths.newcomer)).toBe(1);
+    await expect.poll(() => cachedShare(paths.newcomer)).toBeGreaterThan(WHOLE);
     expect(berth.engines().map(({ model }) => model)).toEqual(["victim"]);
     process.kill(victim.pid, "SIGCONT");
     cancel.abort();
@@ -138,7 +142,7 @@ describe.runIf(canDropPages)("the page cache", () => {
     await berth.ask("asked");
     const [a, b, vast] = await warming;
     expect(Math.max(...(await stopSampling())) - before).toBeLessThan(64 * MiB);
-    expect([a, b].map(({ warmed }) => warmed[0].residentBytes)).toEqual([200 * MiB, 200 * MiB]);
+    expect([a, b].map(({ warmed }) => warmed[0].residentBytes)).toEqual([nearly(200 * MiB), nearly(200 * MiB)]);
     expect(vast).toMatchObject({ phase: "Succeeded", warmed: [{ residentBytes: 0 }] });
     expect(vast.message).toMatch(/Skipped .*vast.gguf on node-1: It needs 1 GiB, and the whole budget is 256 MiB/);
     expect(sum(files, cachedBytes)).toBeLessThanOrEqual(256 * MiB);
@@ -148,7 +152,7 @@ describe.runIf(canDropPages)("the page cache", () => {
     expect(skipped.find(({ path }) => path === files[0]).reason).toMatch(/needs 200 MiB.* leave 56 MiB/);
     expect((await plan({ budget_gb: 2 })).warm).toHaveLength(3);
     await sleep(500);
-    expect(files.map(cachedBytes)).toEqual([0, 200 * MiB, 0]);
+    expect(files.map(cachedBytes)).toEqual([0, nearly(200 * MiB), 0]);
   });
 
   test("warming waits for as long as a real load lasts", async () => {
@@ -167,7 +171,7 @@ describe.runIf(canDropPages)("the page cache", () => {
     expect(cachedBytes(path)).toBe(0);
     process.kill(engine.pid, "SIGCONT");
     await Promise.all([asking, warming]);
-    expect(cachedShare(path)).toBeGreaterThan(0.97);
+    expect(cachedShare(path)).toBeGreaterThan(WHOLE);
   });
 
   test("a model whose engine reads with direct I/O is not warmed, and says why", async () => {
@@ -343,6 +347,6 @@ describe.runIf(canDropPages)("in a simulated container", () => {
     expect((await call("prewarm_models", { path: source })).warmed[0].skipped).toMatch(/under pressure.* 35%/);
     expect(cachedBytes(pathOf(source))).toBe(0);
     simulate({ anon: 40 * MiB, file: 0 });
-    await expect.poll(() => cachedShare(pathOf(source))).toBe(1);
+    await expect.poll(() => cachedShare(pathOf(source))).toBeGreaterThan(WHOLE);
   });
 });

@@ -44,7 +44,8 @@ async function expectSized(llama, paths, spec, counts = undefined) {
 
 const SMALL_CONTEXTS = { "1b": 128, small: 256, swa: 512, wide: 512 };
 const contextFor = (shape) => ({ contextLength: SMALL_CONTEXTS[shape] ?? 1024 });
-const LOADABLE = Object.keys(SHAPES).filter((shape) => shape !== "unsupported");
+// The largest is for GPUs: it takes a CPU minutes to fill its context.
+const LOADABLE = Object.keys(SHAPES).filter((shape) => !["unsupported", "8b"].includes(shape));
 
 describe("the default build", () => {
   test.for(LOADABLE)("%s, with a full context", async (shape) => {

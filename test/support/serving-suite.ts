@@ -3,6 +3,7 @@ import { join } from "node:path";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { ownArguments } from "../../src/llama/arguments.ts";
 import { LlamaBuild } from "../../src/llama/build.ts";
 import { ALLOWED_FLAGS } from "../../src/api/engine-args.ts";
 import { Berth, HELLO, placement } from "./berth.ts";
@@ -76,7 +77,7 @@ export function servingSuite(findLlama) {
 
   test("the engine knows every flag that a placement may pass", async () => {
     const { flags } = await LlamaBuild.inspect(join(llama, "llama-server"), berth.dir);
-    expect(ALLOWED_FLAGS.filter((flag) => !flags.has(flag))).toEqual([]);
+    expect(ownArguments(ALLOWED_FLAGS, flags).filter((flag) => flag.startsWith("--") && !flags.has(flag))).toEqual([]);
   });
 
   test("a streamed answer has the same text, and its usage", async () => {

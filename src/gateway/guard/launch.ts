@@ -59,7 +59,6 @@ export function synthesiseLaunch(evidence: Evidence): LaunchCommands {
   const env = {
     LD_LIBRARY_PATH: libraryPath,
     ...selectionOn(evidence, home, home.head).env,
-    // Builds without --mmproj-device read this.
     ...projectorEnvironment({ paths, home }, wiring),
   };
   const workers = workerNodes(home).map((node) => ({ node, command: workerCommand(evidence, home, node) }));
