@@ -213,7 +213,7 @@ test("an engine inherits neither llama.cpp's variables nor secrets", async () =>
   const plain = await placeScripted(berth, "plain");
   await berth.ask("plain");
   const [{ env }] = plain.events("start");
-  expect(env).toContain("GLIBC_TUNABLES");
+  expect(env).toContain("GGML_RPC_NO_RDMA");
   expect(env.filter((name) => /LLAMA|TOKEN/.test(name))).toEqual([]);
 });
 

@@ -64,7 +64,7 @@ export class EngineRun implements Run {
 
   prime(): Promise<boolean> {
     const { shape, home } = this.launch;
-    return this.process.hold(
+    return this.start(true).process.hold(
       primedProcessBytes(
         shape,
         home.shards.some(({ device }) => device !== CPU),
@@ -120,10 +120,10 @@ export class EngineRun implements Run {
     await Promise.all([this.started?.occupancy.end(), this.parts.holds?.release()]);
   }
 
-  private start(): NonNullable<EngineRun["started"]> {
+  private start(isPrimed = false): NonNullable<EngineRun["started"]> {
     if (this.started) return this.started;
     const { engine, monitor, charges, holds, keeper } = this.parts;
-    const launch = { ...this.launch, slotsDir: keeper?.prepareDir() };
+    const launch = { ...this.launch, isPrimed, slotsDir: keeper?.prepareDir() };
     const process = engine.start(launch, (node) => holds?.addressOf(node) ?? "");
     void process.ended.then(async (account) => this.end.resolve(await this.explain(process, account)));
     return (this.started = { process, occupancy: new Occupancy(process, charges, monitor) });

@@ -12,6 +12,8 @@ export interface Launch extends Recipe {
   args: readonly string[];
   /** Where it saves slots and restores them from. */
   slotsDir?: string;
+  /** Whether it is started to be held. */
+  isPrimed?: boolean;
 }
 
 export interface Process {

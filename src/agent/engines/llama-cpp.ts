@@ -20,6 +20,12 @@ import { LlamaWorker } from "./llama-worker.ts";
 /** By default OpenMP's threads spin for milliseconds after their work, just when the tunnel needs a core to pass it on. */
 const TAKING_TURNS = { GOMP_SPINCOUNT: "10000" };
 
+/**
+ * A primed engine takes over the huge pages of its victim at once. A plain start wants them later, when a virtual
+ * machine may have handed them back to its host, and would take twice as long.
+ */
+const SMALL_PAGES = { GLIBC_TUNABLES: undefined };
+
 /** `selectors` are those of the node's GPUs. */
 export function llamaCppEngine(build: LlamaBuild, children: Children, selectors: Record<string, string>): Engine {
   const { version, program, flags, workerProgram } = build;
@@ -57,6 +63,7 @@ export function llamaCppEngine(build: LlamaBuild, children: Children, selectors:
       ];
       const child = spawn([program, ...args], {
         ...env,
+        ...(!launch.isPrimed && SMALL_PAGES),
         ...projectorEnvironment(launch, { nameOf }),
         ...(workerNodes(home).length > 0 && TAKING_TURNS),
       });
