@@ -79,3 +79,9 @@ export async function killGroup(group: number): Promise<void> {
     await pause(waitMs);
   }
 }
+
+/** What a process or thread, named by its folder in /proc, has read from disk. Undefined where the system does not tell. */
+export function diskReadBytes(task: number | string): number | undefined {
+  const bytes = /^read_bytes: (\d+)/m.exec(readProc(`${task}/io`) ?? "")?.[1];
+  return bytes === undefined ? undefined : Number(bytes);
+}

@@ -2,7 +2,7 @@ import { readdirSync } from "node:fs";
 import { sum } from "../../api/units.ts";
 import { shareRoom, type CacheRoom } from "../../planner/warm-room.ts";
 import type { Logger } from "../../runtime/log.ts";
-import { readProc } from "../../runtime/process-table.ts";
+import { diskReadBytes } from "../../runtime/process-table.ts";
 import { pause } from "../../runtime/time.ts";
 import type { ReadAheadBytes } from "../history/journal.ts";
 import { readIntoCache } from "./pages.ts";
@@ -34,7 +34,7 @@ interface Job {
 /** By thread, because the process's own count takes in that of each engine that ends. */
 function agentDiskBytes(): number {
   const threads = process.platform === "linux" ? readdirSync("/proc/self/task") : [];
-  return sum(threads, (id) => Number(/^read_bytes: (\d+)/m.exec(readProc(`self/task/${id}/io`) ?? "")?.[1] ?? 0));
+  return sum(threads, (id) => diskReadBytes(`self/task/${id}`) ?? 0);
 }
 
 function settle(job: Job): void {

@@ -1,4 +1,5 @@
 import { latestWithin } from "../../planner/recency.ts";
+import { backoff } from "../../runtime/time.ts";
 import type { SlotUse } from "../engines/slots.ts";
 
 /** One slot's tokens and their cache, in a file. */
@@ -63,6 +64,6 @@ export function afterMiss({ misses }: Merit): Merit {
   const pauses = misses + 1 - MISSES_BEFORE_PAUSE;
   return {
     misses: misses + 1,
-    pausedRuns: pauses < 0 ? 0 : Math.min(FIRST_PAUSE_RUNS * 2 ** pauses, LONGEST_PAUSE_RUNS),
+    pausedRuns: pauses < 0 ? 0 : backoff(pauses + 1, FIRST_PAUSE_RUNS, LONGEST_PAUSE_RUNS),
   };
 }

@@ -6,7 +6,7 @@ import { z } from "zod";
 import { partsOf } from "../../gguf/parts.ts";
 import type { EngineMemory } from "../../rpc/generated/berth.ts";
 import type { Child } from "../../runtime/children.ts";
-import { kilobyteField, readProc, statOf } from "../../runtime/process-table.ts";
+import { diskReadBytes, kilobyteField, readProc, statOf } from "../../runtime/process-table.ts";
 import { pause } from "../../runtime/time.ts";
 import { lockableBytes } from "../devices/host-memory.ts";
 import type { EngineSocket } from "./engine-socket.ts";
@@ -114,8 +114,7 @@ export class LlamaServer implements EngineProcess {
   }
 
   bytesReadFromDisk(): number | null {
-    const bytes = /^read_bytes: (\d+)/m.exec(this.proc("io") ?? "")?.[1];
-    return bytes === undefined ? null : Number(bytes);
+    return this.group === undefined ? null : (diskReadBytes(this.group) ?? null);
   }
 
   exhaustedShards(): number[] {
